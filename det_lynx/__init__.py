@@ -1,0 +1,1 @@
+"""Teach an object detector new classes without changing what it has learned."""

@@ -1,0 +1,1 @@
+"""Adapters for any torch module. Nothing here knows of detection."""

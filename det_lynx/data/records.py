@@ -1,0 +1,99 @@
+"""The records that the whole package passes around.
+
+A box is float xyxy in pixels of the upright image, and a class is its name.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """The boxes in one image: true ones (score 1) or detected ones (none ignored)."""
+
+    boxes: Floats  # (n, 4)
+    labels: tuple[str, ...]
+    scores: Floats  # (n,)
+    ignored: NDArray[np.bool_]  # (n,) VOC's `difficult` and COCO's crowds: neither hits nor misses
+    crowd: NDArray[np.bool_]  # (n,) the ignored boxes that cover many objects
+
+    @classmethod
+    def of(
+        cls,
+        boxes: Sequence[Sequence[float]] | NDArray[np.floating] = (),
+        labels: Sequence[str] = (),
+        *,
+        scores: Sequence[float] | NDArray[np.floating] | None = None,
+        ignored: Sequence[bool] | NDArray[np.bool_] | None = None,
+        crowd: Sequence[bool] | NDArray[np.bool_] | None = None,
+    ) -> Self:
+        nothing = np.zeros(len(labels), bool)
+        crowds = nothing if crowd is None else np.asarray(crowd, bool)
+        return cls(
+            boxes=np.asarray(boxes, np.float32).reshape(len(labels), 4),
+            labels=tuple(labels),
+            scores=np.ones(len(labels), np.float32) if scores is None else np.asarray(scores, np.float32),
+            ignored=crowds | (nothing if ignored is None else np.asarray(ignored, bool)),
+            crowd=crowds,
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        parts = parts or [cls.of()]
+        return cls(
+            boxes=np.concatenate([part.boxes for part in parts]),
+            labels=tuple(label for part in parts for label in part.labels),
+            scores=np.concatenate([part.scores for part in parts]),
+            ignored=np.concatenate([part.ignored for part in parts]),
+            crowd=np.concatenate([part.crowd for part in parts]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def take(self, which: NDArray[np.bool_] | NDArray[np.integer]) -> Self:
+        """The objects picked by a mask or by indices."""
+        rows = np.arange(len(self))[which]
+        labels = tuple(self.labels[row] for row in rows)
+        return type(self)(self.boxes[rows], labels, self.scores[rows], self.ignored[rows], self.crowd[rows])
+
+    def only(self, classes: Collection[str]) -> Self:
+        return self.take(np.array([label in classes for label in self.labels], bool))
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One image on disk and the objects in it."""
+
+    path: Path
+    name: str  # unique in its split: a relative POSIX path, with the image's extension
+    width: int
+    height: int
+    objects: Objects
+
+    def only(self, classes: Collection[str]) -> Self:
+        return replace(self, objects=self.objects.only(classes))
+
+
+@dataclass(frozen=True)
+class Repair:
+    """Something that a reader changed or left out, for `check` and the start of training to count."""
+
+    kind: str  # a phrase that is the same for every repair of its kind, such as "box clipped to the image"
+    where: str  # the file, and the line or object in it
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    format: str  # "voc", "coco" or "yolo"
+    classes: tuple[str, ...]
+    splits: dict[str, list[Sample]]  # "train", "val", "test", and any other that the files name
+    repairs: list[Repair] = field(default_factory=list)

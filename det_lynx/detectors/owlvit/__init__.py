@@ -1,0 +1,1 @@
+"""OWL-ViT, cut into a frozen trunk and a tail per task."""

@@ -1,0 +1,5 @@
+"""The one exception that users are meant to see."""
+
+
+class LynxError(Exception):
+    """A problem that the user can fix. The message names the cause and is shown without a traceback."""

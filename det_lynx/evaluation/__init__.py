@@ -1,0 +1,1 @@
+"""Figures from detections and true boxes. Nothing here runs a network."""

@@ -1,0 +1,36 @@
+"""Where caches live, and writes that a crash cannot leave half done."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+
+
+def cache_folder(name: str) -> Path:
+    """A folder of things that can be recomputed, under `DET_LYNX_CACHE` or the user's cache folder."""
+    folder = Path(os.environ.get("DET_LYNX_CACHE") or platformdirs.user_cache_dir("det-lynx")) / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a hidden path beside `path`, which takes its place once the block has finished writing it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The suffix stays because encoders choose their format by it.
+    partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield partial
+        with partial.open("r+b") as written:
+            os.fsync(written.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -1,0 +1,1 @@
+"""From an image to the fused boxes of every task."""

@@ -1,0 +1,1 @@
+"""Learning one task from cached features."""
