@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,14 +57,18 @@ class Curve:
         return np.append(self.envelope, 0)[np.searchsorted(self.recall, recalls)]
 
 
-def match(truth: Objects, detections: Objects) -> tuple[Mask, Mask]:
-    """Which of one image's n detections are hits, and which are false alarms: two (n,) masks.
+class Match(NamedTuple):
+    """How one image's n detections met its m true boxes."""
 
-    A detection that is neither lies on an ignored box.
-    """
-    hit = np.zeros(len(detections), bool)
+    hit: Mask  # (n,)
+    false_alarm: Mask  # (n,) a detection that is neither of the two lies on an ignored box
+    missed: Mask  # (m,) never an ignored box
+
+
+def match(truth: Objects, detections: Objects) -> Match:
+    hit, missed = np.zeros(len(detections), bool), ~truth.ignored
     if not len(truth):
-        return hit, ~hit
+        return Match(hit, ~hit, missed)
     same_class = np.array(detections.labels, object)[:, None] == np.array(truth.labels, object)
     overlaps = iou(detections.boxes, truth.boxes) * (same_class & ~truth.crowd)
     nearest = overlaps.argmax(axis=1)
@@ -74,19 +79,20 @@ def match(truth: Objects, detections: Objects) -> tuple[Mask, Mask]:
     ranked = np.argsort(-detections.scores, kind="stable")
     claimants = ranked[(close & ~excused)[ranked]]
     hit[claimants[np.unique(nearest[claimants], return_index=True)[1]]] = True
+    missed[nearest[hit]] = False
 
     if truth.crowd.any():
         inside = share_inside(detections.boxes, truth.boxes) >= MIN_OVERLAP
         excused |= (inside & same_class & truth.crowd).any(axis=1)
-    return hit, ~hit & ~excused
+    return Match(hit, ~hit & ~excused, missed)
 
 
 def class_curves(
     truths: Sequence[Objects], detections: Sequence[Objects], classes: Iterable[str]
 ) -> dict[str, Curve]:
     """The curve of each of `classes`, from the true and detected boxes of each image."""
-    outcomes = [match(truth, found) for truth, found in zip(truths, detections, strict=True)]
-    hit, false_alarm = np.hstack([np.zeros((2, 0), bool), *outcomes])
+    matches = [match(truth, found) for truth, found in zip(truths, detections, strict=True)]
+    hit, false_alarm = np.hstack([np.zeros((2, 0), bool), *((one.hit, one.false_alarm) for one in matches)])
     found, true = Objects.join(detections), Objects.join(truths)
 
     numbers = {name: number for number, name in enumerate(dict.fromkeys(classes))}

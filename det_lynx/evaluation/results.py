@@ -1,0 +1,168 @@
+"""From a run's detections to `metrics.json`. docs/metrics.md defines every key."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from det_lynx.data.records import Objects, Sample
+from det_lynx.evaluation import coco
+from det_lynx.evaluation.ap import Curve, class_curves, mean_ap, mean_of_known
+from det_lynx.evaluation.localisation import localisation_figures
+from det_lynx.files import write_atomically
+
+Tasks = Mapping[str, Sequence[str]]  # each task's classes, in learning order
+Figures = dict[str, float | None]
+TaskCurves = dict[str, dict[str, Curve]]  # by task, then by class
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    """What one way of running the detector gives on all samples."""
+
+    detections: list[Objects]
+    localisation: dict[str, np.ndarray] = field(default_factory=dict)  # by task: `match_localisation` rows
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """What the model gives on all samples once a task has been learned."""
+
+    task_free: list[Objects]
+    task_aware: dict[str, list[Objects]]  # each task so far, run alone
+    localisation: dict[str, np.ndarray] = field(default_factory=dict)  # only the last stage needs it
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """A run's figures, and the last stage's task-free evidence for them. Only the tasks' classes remain."""
+
+    metrics: dict[str, Any]
+    classes: tuple[str, ...]
+    samples: list[Sample]
+    detections: list[Objects]
+    curves: dict[str, Curve]
+    zero_shot_curves: dict[str, Curve]  # empty when there was no zero-shot pass
+
+
+def summarise_run(
+    *,
+    samples: Sequence[Sample],
+    tasks: Tasks,
+    stages: Sequence[Stage],
+    zero_shot: Pass | None,
+    about: dict[str, Any],
+) -> Results:
+    """Score a run. The last stage holds every task; with no earlier one, there is no matrix or forgetting."""
+    if not stages or set(stages[-1].task_aware) != set(tasks):
+        raise ValueError(f"The last stage must hold exactly the tasks {list(tasks)}.")
+    classes, final = _classes_of(tasks), stages[-1]
+    truths = [sample.objects for sample in samples]
+
+    free, aware = [], []
+    for stage in stages:
+        learned = {task: names for task, names in tasks.items() if task in stage.task_aware}
+        free.append(_curves_together(truths, stage.task_free, learned))
+        aware.append({task: class_curves(truths, stage.task_aware[task], tasks[task]) for task in learned})
+
+    free_coco = [coco.class_figures(samples, final.task_free, classes)]
+    aware_coco = [coco.class_figures(samples, final.task_aware[task], tasks[task]) for task in tasks]
+    metrics: dict[str, Any] = {
+        "task_free": _scores(free[-1], free_coco) | _history(free),
+        "task_aware": _scores(aware[-1], aware_coco)
+        | localisation_figures(final.localisation)
+        | _history(aware),
+        "zero_shot": None,
+        "tasks": {task: list(names) for task, names in tasks.items()},
+        "about": about,
+    }
+    untrained: TaskCurves = {}
+    if zero_shot is not None:
+        untrained = _curves_together(truths, zero_shot.detections, tasks)
+        untrained_coco = [coco.class_figures(samples, zero_shot.detections, classes)]
+        metrics["zero_shot"] = _scores(untrained, untrained_coco) | localisation_figures(
+            zero_shot.localisation
+        )
+
+    scored = set(classes)
+    return Results(
+        metrics=metrics,
+        classes=classes,
+        samples=[sample.only(scored) for sample in samples],
+        detections=[found.only(scored) for found in final.task_free],
+        curves=_by_class(free[-1]),
+        zero_shot_curves=_by_class(untrained),
+    )
+
+
+def write_results(results: Results, folder: Path) -> None:
+    """Write the COCO files and then `metrics.json`, so that it marks a finished evaluation."""
+    for name, content, indent in (
+        ("coco_results.json", coco.coco_results(results.detections, results.classes), None),
+        ("coco_truth.json", coco.coco_truth(results.samples, results.classes), None),
+        ("metrics.json", results.metrics, 2),
+    ):
+        # pycocotools opens files in the locale's encoding, so its two stay ASCII.
+        text = json.dumps(content, indent=indent, ensure_ascii=name.startswith("coco"), allow_nan=False)
+        write_atomically(folder / name, text + "\n")
+
+
+def _classes_of(tasks: Tasks) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for names in tasks.values() for name in names))
+
+
+def _curves_together(truths: Sequence[Objects], detections: Sequence[Objects], tasks: Tasks) -> TaskCurves:
+    """Score detections that were made with no task id, and hand each task its classes' curves."""
+    curves = class_curves(truths, detections, _classes_of(tasks))
+    return {task: {name: curves[name] for name in names} for task, names in tasks.items()}
+
+
+def _by_class(curves: TaskCurves) -> dict[str, Curve]:
+    return {name: curve for of_task in curves.values() for name, curve in of_task.items()}
+
+
+def _scores(curves: TaskCurves, coco_parts: Sequence[Mapping[str, Figures]]) -> dict[str, Any]:
+    every_curve = [pair for of_task in curves.values() for pair in of_task.items()]
+    every_coco = [pair for part in coco_parts for pair in part.items()]
+    per_class = _class_means((name, curve.ap) for name, curve in every_curve)
+    per_class_11point = _class_means((name, curve.ap_11point) for name, curve in every_curve)
+    return {
+        "map50": mean_of_known(per_class.values()),
+        "map50_11point": mean_of_known(per_class_11point.values()),
+        "coco": {
+            key: mean_of_known(_class_means((name, figures[key]) for name, figures in every_coco).values())
+            for key in coco.FIGURES
+        },
+        "per_class": per_class,
+        "per_task": _per_task(curves),
+    }
+
+
+def _class_means(figures: Iterable[tuple[str, float | None]]) -> Figures:
+    """One figure a class. Pooling the boxes of two tasks that share it would make each hit a duplicate."""
+    groups: dict[str, list[float | None]] = {}
+    for name, figure in figures:
+        groups.setdefault(name, []).append(figure)
+    return {name: mean_of_known(group) for name, group in groups.items()}
+
+
+def _per_task(curves: TaskCurves) -> Figures:
+    return {task: mean_ap(of_task) for task, of_task in curves.items()}
+
+
+def _history(stages: Sequence[TaskCurves]) -> dict[str, Any]:
+    """The matrix, with each stage under the name of its newest task, and the forgetting that it shows."""
+    if len(stages) < 2:
+        return {"matrix": None, "forgetting": None}
+    rows = [_per_task(stage) for stage in stages]
+    forgetting: Figures = {}
+    for task, last in rows[-1].items():
+        earlier = [figure for row in rows[:-1] if (figure := row.get(task)) is not None]
+        forgetting[task] = max(earlier) - last if earlier and last is not None else None
+    return {
+        "matrix": {list(row)[-1]: row for row in rows},
+        "forgetting": {"per_task": forgetting, "mean": mean_of_known(forgetting.values())},
+    }
