@@ -1,0 +1,107 @@
+"""The checks and repairs that are the same in every format."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from det_lynx.data.images import Header
+from det_lynx.data.layout import SPLITS
+from det_lynx.data.paths import relative_names
+from det_lynx.data.records import Dataset, Objects, Repair, Sample
+from det_lynx.errors import LynxError
+
+_ROUNDING = 0.05  # pixels by which a box may pass the edge only because its file rounds numbers
+
+
+class Label(NamedTuple):
+    """One object as its file gives it, with the box in xyxy pixels but not yet checked."""
+
+    name: str
+    box: tuple[float, float, float, float]
+    where: str
+    ignored: bool = False
+    crowd: bool = False
+
+
+class DatasetBuilder:
+    """Collects a reader's images and repairs."""
+
+    def __init__(self, root: Path, format: str) -> None:
+        self.root = root
+        self._format = format
+        self._samples: dict[Path, Sample] = {}
+        self._repairs: list[Repair] = []
+
+    def note(self, kind: str, where: Path | str) -> None:
+        self._repairs.append(Repair(kind, str(where)))
+
+    def note_each(self, kind: str, files: Iterable[Path]) -> None:
+        self._repairs.extend(Repair(kind, str(file)) for file in files)
+
+    def add(self, image: Path, header: Header, labels: Iterable[Label]) -> None:
+        kept = [clipped for label in labels if (clipped := self._clip(label, header))]
+        objects = Objects.of(
+            [label.box for label in kept],
+            [label.name for label in kept],
+            ignored=[label.ignored for label in kept],
+            crowd=[label.crowd for label in kept],
+        )
+        self._samples[image] = Sample(image, image.name, header.width, header.height, objects)
+
+    def classes_with_boxes(self) -> set[str]:
+        return {label for sample in self._samples.values() for label in sample.objects.labels}
+
+    def build(self, classes: Iterable[str], splits: dict[str, list[Path]]) -> Dataset:
+        """The data set whose splits hold these images, all of which have been added."""
+        if not self.classes_with_boxes():
+            raise LynxError(
+                f"{self.root}: no boxes found in the {self._format.upper()} labels of "
+                f"{len(self._samples)} images."
+            )
+        splits = self._without_leaks({split: self._once_each(splits.get(split, [])) for split in SPLITS})
+        named = {split: self._named(images) for split, images in splits.items() if images}
+        return Dataset(self.root, self._format, tuple(dict.fromkeys(classes)), named, self._repairs)
+
+    def _clip(self, label: Label, header: Header) -> Label | None:
+        limits = (header.width, header.height) * 2
+        left, top, right, bottom = box = [
+            min(max(x, 0), end) for x, end in zip(label.box, limits, strict=True)
+        ]
+        if min(right - left, bottom - top) <= _ROUNDING:
+            self.note("box with no area in the image dropped", label.where)
+            return None
+        if any(abs(new - old) > _ROUNDING for new, old in zip(box, label.box, strict=True)):
+            self.note("box clipped to the image", label.where)
+        return label._replace(box=(left, top, right, bottom))
+
+    def _once_each(self, images: Sequence[Path]) -> list[Path]:
+        seen: dict[Path, None] = {}
+        for image in images:
+            if image in seen:
+                self.note("image listed twice read once", image)
+            seen[image] = None
+        return list(seen)
+
+    def _without_leaks(self, splits: dict[str, list[Path]]) -> dict[str, list[Path]]:
+        """No image is both trained on and scored."""
+        for scored in ("val", "test"):
+            shared = set(splits["train"]) & set(splits[scored])
+            # Pointing `val` at the training images is how people say that they have no such split.
+            loser = scored if len(shared) == len(splits["train"]) else "train"
+            self.note_each(f"image in both train and {scored} left out of {loser}", sorted(shared))
+            splits[loser] = [image for image in splits[loser] if image not in shared]
+        return splits
+
+    def _named(self, images: Sequence[Path]) -> list[Sample]:
+        names = relative_names(images)
+        return [replace(self._samples[image], name=name) for image, name in zip(images, names, strict=True)]
+
+
+def size_mismatch(where: str, declared: tuple[float, float], image: Path, header: Header) -> LynxError:
+    cause = "ignored its EXIF rotation" if header.sideways else "saw it at another size"
+    return LynxError(
+        f"{where}: the labels are for a {declared[0]:g}x{declared[1]:g} image, but {image} is "
+        f"{header.width}x{header.height} when upright. If the labelling tool {cause}, the boxes miss their "
+        "objects. Correct the size, or use the image as it was labelled."
+    )

@@ -1,0 +1,87 @@
+"""Dividing images into training and validation, and classes into tasks."""
+
+import difflib
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate, pairwise
+
+from det_lynx.data.records import Dataset, Repair, Sample
+from det_lynx.errors import LynxError
+
+VALIDATION_SHARE = 0.2
+
+
+def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[Sample], list[Sample]]:
+    """Divide samples into (kept, held), each in the given order, holding out about `share` of them.
+
+    Every class stays in `kept`. A class is in `held` too if its share comes to half an image, or if there
+    is room. The choice follows a hash of each name, so reordering the images changes nothing and adding
+    some changes little.
+    """
+    if not 0 <= share < 1:
+        raise LynxError(f"The share to hold out must be at least 0 and below 1, not {share}.")
+    ranked = sorted(samples, key=lambda sample: hashlib.sha256(ascii((seed, sample.name)).encode()).digest())
+    classes_in = {sample: set(sample.objects.take(~sample.objects.ignored).labels) for sample in ranked}
+    showing: dict[str, list[Sample]] = defaultdict(list)
+    for sample in ranked:
+        for name in classes_in[sample]:
+            showing[name].append(sample)
+
+    held: set[Sample] = set()
+    held_of: Counter[str] = Counter()
+
+    def hold_if_spare(sample: Sample) -> bool:
+        if sample in held or any(held_of[name] + 1 == len(showing[name]) for name in classes_in[sample]):
+            return False
+        held.add(sample)
+        held_of.update(classes_in[sample])
+        return True
+
+    target = min(round(share * len(samples)), len(samples) - 1)
+    for name in sorted(showing, key=lambda name: (len(showing[name]), name)):
+        if not held_of[name] and (len(held) < target or share * len(showing[name]) > 0.5):
+            any(map(hold_if_spare, showing[name]))  # stops at the first that can be spared
+    for sample in ranked:
+        if len(held) >= target:
+            break
+        hold_if_spare(sample)
+    return [sample for sample in samples if sample not in held], [
+        sample for sample in samples if sample in held
+    ]
+
+
+def with_validation(dataset: Dataset, seed: int) -> Dataset:
+    """The data set with a "val" split: its own, or a share of "train", or empty if no image can be spared."""
+    if "val" in dataset.splits:
+        return dataset
+    train = dataset.splits.get("train", [])
+    kept, held = hold_out(train, VALIDATION_SHARE, seed)
+    outcome = (
+        f"held out {len(held)} of {len(train)} training images" if held else "too few images to hold any out"
+    )
+    repair = Repair(f"no validation split: {outcome}", f"{dataset.root}, seed {seed}")
+    splits = dataset.splits | {"train": kept, "val": held}
+    return replace(dataset, splits=splits, repairs=[*dataset.repairs, repair])
+
+
+def cut_tasks(classes: Sequence[str], spec: str | list[list[str]]) -> list[list[str]]:
+    """The classes of each task, from lists, or from sizes such as "10-10" in alphabetical order."""
+    if not isinstance(spec, str):
+        if not spec or not all(spec):
+            raise LynxError("Give at least one task, and at least one class in each.")
+        for name in (name for task in spec for name in task if name not in classes):
+            close = difflib.get_close_matches(name, classes, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"It has: {', '.join(classes)}."
+            raise LynxError(f"The data set has no class {name!r}. {hint}")
+        return [list(dict.fromkeys(task)) for task in spec]
+
+    if not re.fullmatch(r"[1-9]\d{0,8}(-[1-9]\d{0,8})*", spec.replace(" ", "")):
+        raise LynxError(f"Tasks are sizes such as 10-10 or 5-5-5-5, or lists of class names, not {spec!r}.")
+    ends = list(accumulate(map(int, spec.replace(" ", "").split("-")), initial=0))
+    if ends[-1] > len(classes):
+        raise LynxError(f"The tasks {spec} need {ends[-1]} classes, but the data set has {len(classes)}.")
+    ordered = sorted(classes, key=lambda name: (name.casefold(), name))
+    return [ordered[start:end] for start, end in pairwise(ends)]

@@ -1,0 +1,184 @@
+"""Reading PASCAL VOC: one XML file an image, with pixels counted from 1."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from det_lynx.data.builder import DatasetBuilder, Label, size_mismatch
+from det_lynx.data.images import is_image, read_header
+from det_lynx.data.layout import IMAGE_WORDS, LABEL_WORDS, group_by_split, split_called, split_of_folder
+from det_lynx.data.parsing import read_lines, read_xml, to_class_name, to_flag, to_number
+from det_lynx.data.paths import folded, inner_parts, without_image_suffix
+from det_lynx.data.records import Dataset
+from det_lynx.errors import LynxError
+
+CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_ROLE_WORDS = IMAGE_WORDS | LABEL_WORDS
+_PER_CLASS_LIST = re.compile(r".+_(train|val|trainval|test)")
+
+Place = tuple[str, ...]
+
+
+def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
+    """Read the data set that `files`, everything under the builder's root, make up."""
+    xmls = [file for file in files if file.suffix.lower() == ".xml"]
+    pictures = [file for file in files if is_image(file) and not _is_mask(file)]
+    images = _ImageIndex(pictures, xmls)
+    splits = _listed_splits(builder, files, xmls, images) or group_by_split(
+        (xml, split_of_folder(xml, builder.root)) for xml in xmls
+    )
+    wanted = dict.fromkeys(xml for split in splits.values() for xml in split)
+    builder.note_each("label file in no split left out", (xml for xml in xmls if xml not in wanted))
+
+    xml_of: dict[Path, Path] = {}
+    for xml in wanted:
+        annotation = read_xml(xml)
+        if annotation.tag != "annotation":
+            builder.note("XML file that is not a VOC annotation skipped", xml)
+            continue
+        image = images.image_for(xml, annotation.findtext("filename", "").strip())
+        if xml_of.setdefault(image, xml) != xml:
+            raise LynxError(f"{xml_of[image]} and {xml} both label {image}. Remove one of them.")
+        _add(builder, xml, annotation, image)
+    builder.note_each("image without a label file left out", images.unlabelled(xml_of))
+
+    image_of = {xml: image for image, xml in xml_of.items()}
+    return builder.build(
+        sorted(builder.classes_with_boxes()),
+        {split: [image_of[xml] for xml in listed if xml in image_of] for split, listed in splits.items()},
+    )
+
+
+def _add(builder: DatasetBuilder, xml: Path, annotation: Element, image: Path) -> None:
+    header = read_header(image)
+    width, height = (_declared(annotation, side) for side in ("width", "height"))
+    if (width, height) != (header.width, header.height):
+        if header.sideways and width and height:
+            raise size_mismatch(str(xml), (width, height), image, header)
+        builder.note("missing or stale size taken from the image", xml)
+    objects = enumerate(annotation.iter("object"), 1)
+    builder.add(image, header, [_label(element, f"{xml}, object {number}") for number, element in objects])
+
+
+def _declared(annotation: Element, side: str) -> float:
+    try:
+        return float(annotation.findtext(f"size/{side}", ""))
+    except ValueError:
+        return 0
+
+
+def _label(element: Element, where: str) -> Label:
+    # Direct children only: a person's `part` elements have names and boxes of their own.
+    if (count := len(element.findall("bndbox"))) != 1:
+        raise LynxError(f"{where}: expected one <bndbox>, found {count}.")
+    left, top, right, bottom = (
+        to_number(element.findtext(f"bndbox/{corner}"), f"{where}, <{corner}>") for corner in CORNERS
+    )
+    name = to_class_name(element.findtext("name"), f"{where}, <name>")
+    difficult = to_flag(element.findtext("difficult"), f"{where}, <difficult>")
+    return Label(name, (left - 1, top - 1, right, bottom), where, ignored=difficult)
+
+
+def _is_mask(image: Path) -> bool:
+    return folded(image.parent.name) in ("segmentationclass", "segmentationobject")
+
+
+def _place(folder: Path, stem: str) -> Place:
+    """The same for an image and its label file, as in JPEGImages/a.jpg and Annotations/a.xml."""
+    tokens = re.split(r"[-_ /]+", folded(folder.as_posix()))
+    return (*(token for token in tokens if token not in _ROLE_WORDS), folded(stem))
+
+
+class _ImageIndex:
+    """Pairs XML files with images: by the file's own name first, and only then by its `filename`."""
+
+    def __init__(self, images: Sequence[Path], xmls: Sequence[Path]) -> None:
+        self._by_place: dict[Place, list[Path]] = defaultdict(list)
+        self._spare_by_stem: dict[str, list[Path]] = defaultdict(list)
+        labelled = {_place(xml.parent, xml.stem) for xml in xmls}
+        for image in images:
+            place = _place(image.parent, image.stem)
+            self._by_place[place].append(image)
+            if place not in labelled:
+                self._spare_by_stem[folded(image.stem)].append(image)
+
+    def has(self, place: Place) -> bool:
+        return place in self._by_place
+
+    def image_for(self, xml: Path, filename: str) -> Path:
+        name = "".join(inner_parts(filename)[-1:])
+        stem = without_image_suffix(name)
+        candidates = (
+            self._by_place.get(_place(xml.parent, xml.stem))
+            or self._by_place.get(_place(xml.parent, without_image_suffix(xml.stem)))  # a.jpg.xml
+            or self._spare_by_stem.get(folded(xml.stem))
+            or self._by_place.get(_place(xml.parent, stem))
+            or self._spare_by_stem.get(folded(stem))
+        )
+        if not candidates:
+            raise LynxError(
+                f"{xml}: its image is missing. Add an image named {xml.stem}, or remove the file."
+            )
+        likeness = {
+            image: (image.stem == xml.stem, image.parent == xml.parent, folded(image.name) == folded(name))
+            for image in candidates
+        }
+        best, *others = sorted(candidates, key=likeness.__getitem__, reverse=True)
+        if others and likeness[others[0]] == likeness[best]:
+            raise LynxError(f"{xml} could label {best} or {others[0]}. Rename one of them.")
+        return best
+
+    def unlabelled(self, labelled: dict[Path, Path]) -> list[Path]:
+        """The images that no XML file is meant for, and those that lost one to an image of the same name."""
+        spare = [image for images in self._spare_by_stem.values() for image in images]
+        twins = [image for images in self._by_place.values() if len(images) > 1 for image in images]
+        return [image for image in dict.fromkeys(spare + twins) if image not in labelled]
+
+
+def _listed_splits(
+    builder: DatasetBuilder, files: Sequence[Path], xmls: Sequence[Path], images: _ImageIndex
+) -> dict[str, list[Path]]:
+    """The XML files of each split, by the lists in ImageSets. A VOCdevkit's years are joined."""
+    by_place: dict[Place, list[Path]] = defaultdict(list)
+    for xml in xmls:
+        by_place[_place(xml.parent, xml.stem)].append(xml)
+
+    def listed(home: Path, file: Path) -> list[Path]:
+        found = []
+        for number, line in read_lines(file):
+            *folders, name = inner_parts(line) or [line]
+            stems = (name, without_image_suffix(name))
+            places = [_place(folder, stem) for folder in (home.joinpath(*folders), home) for stem in stems]
+            if matches := next(filter(None, map(by_place.get, places)), None):
+                found.append(next((xml for xml in matches if xml.stem in stems), matches[0]))
+            elif not any(map(images.has, places)):
+                raise LynxError(f"{file}, line {number}: {line[:200]!r} has no image and no XML file.")
+        return found
+
+    splits: dict[str, list[Path]] = defaultdict(list)
+    for home, lists in _split_lists(builder, files).items():
+        own = {split: listed(home, file) for split, file in lists.items() if split != "trainval"}
+        if "trainval" in lists and "train" not in lists:
+            val = set(own.get("val", ()))
+            own["train"] = [xml for xml in listed(home, lists["trainval"]) if xml not in val]
+        for split, members in own.items():
+            splits[split] += members
+    return splits if any(splits.values()) else {}
+
+
+def _split_lists(builder: DatasetBuilder, files: Sequence[Path]) -> dict[Path, dict[str, Path]]:
+    """For each folder that holds an ImageSets, the list file of each split and of "trainval"."""
+    homes: dict[Path, dict[str, Path]] = defaultdict(dict)
+    for file in files:
+        folder = file.parent.parent if folded(file.parent.name) == "main" else file.parent
+        if folded(folder.name) != "imagesets" or file.suffix.lower() != ".txt":
+            continue
+        stem = folded(file.stem)
+        if _PER_CLASS_LIST.fullmatch(stem):
+            continue
+        split = "trainval" if stem == "trainval" else split_called(stem)
+        if split is None or homes[folder.parent].setdefault(split, file) != file:
+            builder.note("list of another split not read", file)
+    return homes
