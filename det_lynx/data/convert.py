@@ -1,0 +1,140 @@
+"""Writing a whole data set, images and splits included, in any format."""
+
+import filecmp
+import itertools
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePosixPath
+
+import yaml
+
+from det_lynx.data.images import is_image
+from det_lynx.data.paths import folded, inner_parts, output_path, visible_files, without_image_suffix
+from det_lynx.data.records import Dataset, Repair, Sample
+from det_lynx.data.writers import check_writable, is_json_file, open_writer, writing_to
+from det_lynx.errors import LynxError
+from det_lynx.files import replacing, write_atomically
+
+Splits = dict[str, list[Sample]]
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where each split's images and labels go, and the other files that the format needs."""
+
+    images: dict[str, Path]
+    labels: dict[str, Path]
+    texts: dict[Path, str] = field(default_factory=dict)
+
+
+def convert_dataset(
+    dataset: Dataset, format: str, out: Path, *, split: str | None = None, overwrite: bool = False
+) -> list[Repair]:
+    """Write the data set, or one split of it, to the folder `out`, and return what had to change.
+
+    For one split in COCO format, `out` may be a JSON file, and the images then go in `images` beside it.
+    Every refusal comes before the first write.
+    """
+    if split is not None and split not in dataset.splits:
+        raise LynxError(f"{dataset.root} has no split {split!r}. It has: {', '.join(dataset.splits)}.")
+    chosen = {name: samples for name, samples in dataset.splits.items() if samples and split in (None, name)}
+    repairs = list(_losses(dataset.classes, chosen, format))
+    # VOC keeps all splits in one folder, so there a name must be unique across them.
+    names = _FileNames(repairs)
+    splits = {
+        name: [names.assign(sample, scope="" if format == "voc" else name) for sample in samples]
+        for name, samples in chosen.items()
+    }
+    layout = _layout(format, out, splits, dataset.classes)
+    writers = {
+        name: open_writer(format, layout.labels[name], dataset.classes, overwrite=overwrite)
+        for name in splits
+    }
+    images = {output_path(layout.images[name], s.name, ""): s.path for name in splits for s in splits[name]}
+    with writing_to(out):
+        copies = {new: old for new, old in images.items() if not (new.is_file() and filecmp.cmp(old, new))}
+    for name, writer in writers.items():
+        writer.check_free(sample.name for sample in splits[name])
+    check_writable([*copies, *layout.texts], overwrite=overwrite)
+    if format == "yolo":
+        _refuse_strays(layout, images)
+
+    for new, old in copies.items():
+        with writing_to(new), replacing(new) as partial:
+            shutil.copyfile(old, partial)
+    for name, writer in writers.items():
+        with writer:
+            for sample in splits[name]:
+                writer.add(sample)
+    for path, text in layout.texts.items():
+        with writing_to(path):
+            write_atomically(path, text)
+    return repairs
+
+
+def _layout(format: str, out: Path, splits: Splits, classes: Sequence[str]) -> _Layout:
+    def by_split(pattern: str) -> dict[str, Path]:
+        return {split: out / pattern.format(split) for split in splits}
+
+    if format == "voc":
+        lists = {
+            path: "".join(f"{without_image_suffix(sample.name)}\n" for sample in splits[split])
+            for split, path in by_split("ImageSets/Main/{}.txt").items()
+        }
+        return _Layout(by_split("JPEGImages"), by_split("Annotations"), lists)
+    if format == "yolo":
+        settings = {split: f"images/{split}" for split in splits} | {"names": dict(enumerate(classes))}
+        text = yaml.safe_dump(settings, allow_unicode=True, sort_keys=False)
+        return _Layout(by_split("images/{}"), by_split("labels/{}"), {out / "data.yaml": text})
+    if not is_json_file(out):
+        return _Layout(by_split("images/{}"), by_split("annotations/instances_{}.json"))
+    if len(splits) > 1:
+        raise LynxError(f"{out} can hold one split. Choose one of {', '.join(splits)}, or name a folder.")
+    return _Layout(dict.fromkeys(splits, out.parent / "images"), dict.fromkeys(splits, out))
+
+
+def _refuse_strays(layout: _Layout, images: dict[Path, Path]) -> None:
+    """A YOLO split is all that its folder holds, so an image from an earlier data set would join it."""
+    for folder in filter(Path.is_dir, layout.images.values()):
+        for stray in (file for file in visible_files(folder) if is_image(file) and file not in images):
+            raise LynxError(
+                f"{stray} would become part of the data set. Remove it, or choose another folder."
+            )
+
+
+def _losses(classes: Sequence[str], splits: Splits, format: str) -> Iterator[Repair]:
+    samples = [sample for split in splits.values() for sample in split]
+    for sample in samples:
+        for row in sample.objects.ignored.nonzero()[0]:
+            where, crowd = f"{sample.path}, object {row + 1}", sample.objects.crowd[row]
+            if format == "yolo":
+                yield Repair(f"{'crowd' if crowd else 'difficult'} box written as an ordinary one", where)
+            elif format == "voc" and crowd:
+                yield Repair("crowd box written as difficult", where)
+    if format == "voc":
+        boxed = {label for sample in samples for label in sample.objects.labels}
+        yield from (Repair("class with no boxes left out", name) for name in classes if name not in boxed)
+
+
+class _FileNames:
+    """Gives each image a visible name, with a stem that no other image of its scope has."""
+
+    def __init__(self, repairs: list[Repair]) -> None:
+        self._repairs = repairs
+        self._taken: set[tuple[str, str]] = set()
+        self._numbers = itertools.count(2)
+
+    def assign(self, sample: Sample, scope: str) -> Sample:
+        path = PurePosixPath(*(part.lstrip(". ") for part in inner_parts(sample.name)))
+        stem = base = without_image_suffix(str(path)).rstrip()
+        while (scope, folded(stem)) in self._taken or folded(PurePosixPath(stem).name) == "classes":
+            stem = f"{base}_{next(self._numbers)}"
+        self._taken.add((scope, folded(stem)))
+        # Readers find images by their extension, and decoders go by the content.
+        name = stem + (path.suffix if is_image(Path(path)) else ".jpg")
+        if name != sample.name:
+            self._repairs.append(
+                Repair("image renamed to have a label file of its own", f"{sample.path}: {name}")
+            )
+        return replace(sample, name=name)
