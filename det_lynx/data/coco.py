@@ -1,6 +1,7 @@
 """Reading COCO: JSON files of images, categories and xywh boxes."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -99,9 +100,8 @@ class _Reader:
     def _declare(self, category: Entry, where: str, file: Path) -> str:
         name = to_class_name(category.get("name"), where)
         self._declared.setdefault(name, file)
-        parent = str(category.get("supercategory") or "").strip()
-        if parent and (parent := to_class_name(parent, where)) != name:
-            self._parents.add(parent)
+        with suppress(LynxError):  # a blank parent is no parent
+            self._parents |= {to_class_name(category.get("supercategory"), where)} - {name}
         return name
 
     def _image_folders(self, file: Path, split: str) -> list[Path]:

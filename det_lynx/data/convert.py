@@ -53,7 +53,11 @@ def convert_dataset(
     }
     images = {output_path(layout.images[name], s.name, ""): s.path for name in splits for s in splits[name]}
     with writing_to(out):
-        copies = {new: old for new, old in images.items() if not (new.is_file() and filecmp.cmp(old, new))}
+        copies = {
+            new: old
+            for new, old in images.items()
+            if not (new.is_file() and filecmp.cmp(old, new, shallow=False))
+        }
     for name, writer in writers.items():
         writer.check_free(sample.name for sample in splits[name])
     check_writable([*copies, *layout.texts], overwrite=overwrite)

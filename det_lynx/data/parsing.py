@@ -3,6 +3,7 @@
 import codecs
 import json
 import math
+import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,8 @@ MAX_TEXT_BYTES = 256 * MIB  # a list of two million image paths
 MAX_XML_BYTES = 32 * MIB  # 100,000 objects in one image
 MAX_YAML_BYTES = 2 * MIB  # 50,000 class names
 MAX_XML_DEPTH = 100  # VOC needs 5; Python's recursion limit bounds JSON and YAML
+
+_BLANKS = re.compile("[\x00-\x20\xa0\ud800-\udfff]+")  # spaces, and what cannot be printed
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
@@ -68,9 +71,11 @@ def to_flag(value: object, where: str) -> bool:
 
 
 def to_class_name(value: object, where: str) -> str:
-    if not isinstance(value, str | int) or not str(value).strip():
+    """The name with one spelling of its blanks and accents, so that names which look alike are one class."""
+    name = _BLANKS.sub(" ", str(value)).strip() if isinstance(value, str | int) else ""
+    if not name:
         raise LynxError(f"{where}: expected a class name, found {_shown(value)}.")
-    return unicodedata.normalize("NFC", str(value).strip())
+    return unicodedata.normalize("NFC", name)
 
 
 def _shown(value: object) -> str:

@@ -17,7 +17,8 @@ def folded(name: str) -> str:
 
 def absolute(path: Path | str) -> Path:
     """Without `..`, but with links kept: a linked image is known by the link's name and place."""
-    return Path(os.path.normpath(Path(path).expanduser().absolute()))
+    # Path.expanduser raises on a file name such as ~draft.jpg.
+    return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
 
 def visible_files(folder: Path, _ancestors: frozenset[Path] = frozenset()) -> Iterator[Path]:

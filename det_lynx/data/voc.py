@@ -41,6 +41,8 @@ def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
         image = images.image_for(xml, annotation.findtext("filename", "").strip())
         if xml_of.setdefault(image, xml) != xml:
             raise LynxError(f"{xml_of[image]} and {xml} both label {image}. Remove one of them.")
+        if folded(xml.stem) not in (folded(image.stem), folded(image.name)):
+            builder.note("label file paired with its image by <filename>", xml)
         _add(builder, xml, annotation, image)
     builder.note_each("image without a label file left out", images.unlabelled(xml_of))
 

@@ -12,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import ClassVar, Self
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from det_lynx.data.parsing import to_class_name
 from det_lynx.data.paths import output_path, output_paths
 from det_lynx.data.records import Sample
 from det_lynx.data.voc import CORNERS
@@ -150,7 +151,7 @@ class YoloWriter(_FilePerImageWriter):
         super().__init__(out, classes, overwrite=overwrite, scores=scores)
         self._class_list = out / CLASS_LIST_NAME
         self._class_list_written = False
-        names = dict(enumerate(self._index_of))
+        names = {index: to_class_name(name, str(out)) for name, index in self._index_of.items()}
         # A reader prefers data.yaml to our list, so a different one would rename every box.
         settings = find_class_list([file for file in [out / "data.yaml"] if file.is_file()])
         if settings and settings.names != names:
