@@ -64,6 +64,9 @@ class Objects:
         labels = tuple(self.labels[row] for row in rows)
         return type(self)(self.boxes[rows], labels, self.scores[rows], self.ignored[rows], self.crowd[rows])
 
+    def scaled(self, across: float, down: float) -> Self:
+        return replace(self, boxes=self.boxes * np.array([across, down] * 2, np.float32))
+
     def only(self, classes: Collection[str]) -> Self:
         return self.take(np.array([label in classes for label in self.labels], bool))
 
@@ -78,8 +81,23 @@ class Sample:
     height: int
     objects: Objects
 
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
+
     def only(self, classes: Collection[str]) -> Self:
         return replace(self, objects=self.objects.only(classes))
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What a model found in one image or video frame."""
+
+    name: str
+    width: int
+    height: int
+    objects: Objects
+    error: str | None = None  # why the image could not be read; it then has no size and no objects
 
 
 @dataclass(frozen=True)

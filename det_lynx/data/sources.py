@@ -46,6 +46,7 @@ class Source:
         self._items = items
         self._alone = alone  # with nothing else to go on to, an unreadable item is an error
         self.names = [name for name, item in items.items() if not _is_video(item)]
+        self.files = [item for item in items.values() if isinstance(item, Path)]
         self.total: int | None = len(items) if len(self.names) == len(items) else None
         self.fps: float | None = None
         [first, *_] = items.values()

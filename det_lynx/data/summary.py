@@ -1,9 +1,10 @@
 """What a data set holds, in numbers."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from det_lynx.data.records import Dataset
+from det_lynx.data.records import Dataset, Repair
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,18 @@ def summarise(dataset: Dataset) -> Summary:
     for split, samples in dataset.splits.items():
         counts = Counter(label for sample in samples for label in sample.objects.labels)
         boxes[split] = {name: counts[name] for name in dataset.classes}
-    repairs: dict[str, list[str]] = {}
-    for repair in dataset.repairs:
-        repairs.setdefault(repair.kind, []).append(repair.where)
     return Summary(
         images={split: len(samples) for split, samples in dataset.splits.items()},
         empty_images={
             split: sum(not sample.objects for sample in samples) for split, samples in dataset.splits.items()
         },
         boxes=boxes,
-        repairs=repairs,
+        repairs=group_repairs(dataset.repairs),
     )
+
+
+def group_repairs(repairs: Iterable[Repair]) -> dict[str, list[str]]:
+    places: dict[str, list[str]] = {}
+    for repair in repairs:
+        places.setdefault(repair.kind, []).append(repair.where)
+    return places

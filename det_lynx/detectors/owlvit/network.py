@@ -11,10 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-
-def take_rows(tokens: Tensor, rows: Tensor) -> Tensor:
-    """(B, T, D) and indices (B, K) to (B, K, D)."""
-    return tokens.gather(1, rows[..., None].expand(-1, -1, tokens.shape[-1]))
+from det_lynx.detectors.identity import Preprocessing
 
 
 class Attention(nn.Module):
@@ -25,10 +22,10 @@ class Attention(nn.Module):
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (nn.Linear(width, width) for _ in range(4))
 
     def forward(self, tokens: Tensor, rows: Tensor | None = None) -> Tensor:
-        """With `rows`, only those tokens are computed. They still attend to all, so the result is exact."""
+        """(B, T, D). With `rows`, only those are computed, exactly: they still attend to all."""
         context = asking = self.norm(tokens)
         if rows is not None:
-            tokens, asking = take_rows(tokens, rows), take_rows(context, rows)
+            tokens, asking = tokens[:, rows], context[:, rows]
         query, key, value = (
             projected.unflatten(-1, (self.heads, -1)).transpose(1, 2)
             for projected in (self.q_proj(asking), self.k_proj(context), self.v_proj(context))
@@ -52,15 +49,23 @@ class Mlp(nn.Module):
 class Patches(NamedTuple):
     """What the heads say of each patch before any class is named."""
 
-    embeddings: Tensor  # (B, K, E), unit length
-    shift: Tensor  # (B, K, 1)
-    scale: Tensor  # (B, K, 1)
-    box_logits: Tensor  # (B, K, 4)
+    embeddings: Tensor  # (K, E), unit length
+    shift: Tensor  # (K, 1)
+    scale: Tensor  # (K, 1)
+    boxes: Tensor  # (K, 4) xyxy in fractions of the view
+
+    def logits(self, queries: Tensor) -> Tensor:
+        """(C, E) to (K, C)."""
+        return (self.embeddings @ queries.T + self.shift) * self.scale
+
+    def take(self, rows: Tensor) -> "Patches":
+        return Patches(*(part[rows] for part in self))
 
 
 class Heads(nn.Module):
-    def __init__(self, width: int, embedding_width: int, eps: float) -> None:
+    def __init__(self, width: int, embedding_width: int, grid: int, eps: float) -> None:
         super().__init__()
+        self.anchors = nn.Buffer(_anchors(grid), persistent=False)
         self.token_norm = nn.LayerNorm(width, eps)
         self.patch_norm = nn.LayerNorm(width, eps)
         self.embed = nn.Linear(width, embedding_width)
@@ -70,25 +75,37 @@ class Heads(nn.Module):
         self.box1 = nn.Linear(width, width)
         self.box2 = nn.Linear(width, 4)
 
-    def forward(self, tokens: Tensor) -> Patches:
-        """`tokens` is (B, 1 + K, D), with the class token first."""
-        tokens = self.token_norm(tokens)
-        patches = self.patch_norm(tokens[:, 1:] * tokens[:, :1])
-        embeddings = F.normalize(self.embed(patches).float(), dim=-1)
-        hidden = F.gelu(self.box1(F.gelu(self.box0(patches))))
+    def forward(self, tokens: Tensor, class_tokens: Tensor, patches: Tensor) -> Patches:
+        """Patch tokens (K, D), their images' class tokens (K or 1, D), and their places (K,) in the grid."""
+        merged = self.patch_norm(self.token_norm(tokens) * self.token_norm(class_tokens))
+        embeddings = F.normalize(self.embed(merged).float(), dim=-1)
+        hidden = F.gelu(self.box1(F.gelu(self.box0(merged)))).float()
         with torch.autocast(tokens.device.type, enabled=False):
-            patches, hidden = patches.float(), hidden.float()
-            return Patches(embeddings, self.shift(patches), F.elu(self.scale(patches)) + 1, self.box2(hidden))
+            merged = merged.float()
+            centres, sizes = (self.box2(hidden) + self.anchors[patches]).sigmoid().chunk(2, dim=-1)
+            boxes = torch.cat([centres - sizes / 2, centres + sizes / 2], dim=-1)
+            return Patches(embeddings, self.shift(merged), F.elu(self.scale(merged)) + 1, boxes)
+
+
+def _anchors(grid: int) -> Tensor:
+    """(P, 4): the logits of a cxcywh box of one patch's size, at each patch's lower right corner."""
+    steps = torch.arange(1, grid + 1, device="cpu") / grid
+    corners = torch.stack(torch.meshgrid(steps, steps, indexing="xy"), dim=-1).flatten(0, 1)
+    boxes = F.pad(corners, (0, 2), value=1 / grid)
+    return torch.log(boxes + 1e-4) - torch.log1p(1e-4 - boxes)
 
 
 class Network(nn.Module):
     """The frozen network. `stages` alternates attention and MLP, so block i is stages 2i and 2i + 1."""
 
-    def __init__(self, vision: dict[str, Any], embedding_width: int) -> None:
+    def __init__(self, vision: dict[str, Any], embedding_width: int, preprocessing: Preprocessing) -> None:
         super().__init__()
+        self.mean, self.std = (
+            nn.Buffer(255 * torch.tensor(values, device="cpu"), persistent=False)
+            for values in (preprocessing.mean, preprocessing.std)
+        )
         width, eps, patch = vision["hidden_size"], vision["layer_norm_eps"], vision["patch_size"]
-        self.image_size: int = vision["image_size"]
-        self.grid: int = self.image_size // patch
+        self.grid: int = preprocessing.size // patch
         self.patchify = nn.Conv2d(3, width, patch, stride=patch, bias=False)
         self.class_token = nn.Parameter(torch.empty(width))
         self.positions = nn.Parameter(torch.empty(1 + self.grid**2, width))
@@ -97,16 +114,17 @@ class Network(nn.Module):
         for _ in range(vision["num_hidden_layers"]):
             self.stages.append(Attention(width, vision["num_attention_heads"], eps))
             self.stages.append(Mlp(width, vision["intermediate_size"], eps))
-        self.heads = Heads(width, embedding_width, eps)
+        self.heads = Heads(width, embedding_width, self.grid, eps)
 
-    def forward(self, pixels: Tensor) -> tuple[list[Tensor], Patches]:
-        """Normalised pixels (B, 3, S, S) to the tokens (B, 1 + P, D) at every depth, and every patch."""
-        patches = self.patchify(pixels).flatten(2).transpose(1, 2)
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        """Bytes (B, S, S, 3) to the tokens (B, 1 + P, D) before each stage and after the last."""
+        normalised = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+        patches = self.patchify(normalised).flatten(2).transpose(1, 2)
         tokens = torch.cat([self.class_token.expand(patches.shape[0], 1, -1), patches], dim=1)
         depths = [self.input_norm(tokens + self.positions)]
         for stage in self.stages:
             depths.append(stage(depths[-1]))
-        return depths, self.heads(depths[-1])
+        return depths
 
     def checkpoint_names(self) -> dict[str, str]:
         """The name that each parameter has in a transformers checkpoint."""
@@ -129,6 +147,8 @@ class Network(nn.Module):
             prefixes[f"stages.{index}.norm"] = f"{layer}.layer_norm{half + 1}"
             prefixes[f"stages.{index}."] = f"{layer}.{'mlp' if half else 'self_attn'}."
         return {
-            name: next(theirs + name[len(ours) :] for ours, theirs in prefixes.items() if name.startswith(ours))
+            name: next(
+                theirs + name[len(ours) :] for ours, theirs in prefixes.items() if name.startswith(ours)
+            )
             for name in self.state_dict()
         }

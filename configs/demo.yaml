@@ -1,0 +1,8 @@
+# Eight invented machine parts that the base has never seen, in four tasks. The images are generated.
+output: runs/demo
+data:
+  source: demo
+  tasks: 2-2-2-2
+train:
+  views: 1 # the generated images already vary in all that augmentation would
+  steps: 120

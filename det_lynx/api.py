@@ -1,0 +1,243 @@
+"""The Python interface: one object with the command line's verbs.
+
+Methods import what they need, so that `check` and `convert` never wait for PyTorch.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace as replace_fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from det_lynx.config import LearnConfig, Overrides, RunConfig, load_config, prompt_for
+from det_lynx.data.formats import open_dataset
+from det_lynx.data.paths import absolute
+from det_lynx.data.records import Objects, Repair, Result
+from det_lynx.data.sources import Input, Source, open_source
+from det_lynx.data.writers import check_writable, open_writer
+from det_lynx.errors import LynxError
+from det_lynx.progress import log, track
+from det_lynx.store.model_folder import ModelFolder
+from det_lynx.store.run_folder import RESULT_FILES
+from det_lynx.store.task_file import TaskFile, TaskInfo
+from det_lynx.workflows import datasets
+
+if TYPE_CHECKING:
+    from det_lynx.detectors.protocol import Detector
+    from det_lynx.inference.tasks import Task
+    from det_lynx.workflows.lesson import Lesson
+    from det_lynx.workflows.outputs import Found
+
+Names = str | Sequence[str]
+
+
+class Model:
+    """A model folder, which need not exist until `learn` or `add_task` is called.
+
+    `settings` are config keys, such as {"runtime.device": "cpu"}. The base loads on first use and stays.
+    """
+
+    def __init__(self, path: Path | str, settings: Overrides = ()) -> None:
+        self.path = absolute(path)
+        self._folder = ModelFolder(self.path)
+        self._config = load_config(LearnConfig, settings)
+        self._detector: Detector | None = None
+        self._loaded: dict[str, tuple[object, Task]] = {}
+
+    def learn(
+        self,
+        data: Path | str,
+        *,
+        name: str,
+        classes: Names | None = None,
+        settings: Overrides = (),
+        replace: bool = False,
+    ) -> Lesson:
+        """Learn the classes of a VOC, COCO or YOLO data set as a new task. Other tasks do not change."""
+        config = load_config(LearnConfig, settings, start=self._config)
+        if (config.base, config.runtime) != (self._config.base, self._config.runtime):
+            raise LynxError("base and runtime belong to the model: give them to Model(path, settings).")
+        self._folder.check_name(name, replace=replace)
+        check_writable([self._folder.task_path(name)], overwrite=True)
+        from det_lynx.workflows import lesson
+
+        material = lesson.read_material(Path(data), None if classes is None else _listed(classes))
+        earlier = [self._task(one) for one in self._folder.names()]
+        return lesson.teach(
+            self._folder, self._open(), earlier, material, name=name, config=config, replace=replace
+        )
+
+    def predict(self, source: Input | Sequence[Input], **options: Any) -> list[Result]:
+        """All the results of `stream`, which lists the options."""
+        return list(self.stream(source, **options))
+
+    def stream(
+        self,
+        source: Input | Sequence[Input],
+        *,
+        tasks: Names = (),
+        prompts: Names = (),
+        threshold: float | None = None,
+        format: str | None = None,
+        out: Path | str | None = None,
+        overwrite: bool = False,
+    ) -> Iterator[Result]:
+        """Yield a result for each image or video frame, in constant memory, and write labels if asked.
+
+        `source` is an image file, a folder, a video, a PIL image, an RGB array, or a list of these.
+        All tasks run unless `tasks` names some. Each of `prompts` is a further class for the base to find.
+        With no `threshold`, each class has its own.
+        """
+        if format and out is None:
+            raise LynxError(f"Say where to write the {format} labels, with --out.")
+        if out is not None and not format and Path(out).suffix.lower() != ".json":
+            raise LynxError("Say which labels to write, with --format coco, voc or yolo.")
+        frames = open_source(source)
+        found, classes = self._detect(frames, tasks, prompts, threshold)
+        from det_lynx.workflows.outputs import result_of, save_labels
+
+        if out is None:
+            return (result_of(*pair) for pair in found)
+        writer = open_writer(format or "coco", absolute(out), classes, overwrite=overwrite, scores=True)
+        writer.check_free(frames.names)
+        return save_labels(found, writer)
+
+    def visualize(
+        self,
+        source: Input | Sequence[Input],
+        *,
+        out: Path | str,
+        truth: Path | str | None = None,
+        tasks: Names = (),
+        prompts: Names = (),
+        threshold: float | None = None,
+        overwrite: bool = False,
+    ) -> list[Result]:
+        """Draw the boxes into the folder `out`, with those of the data set `truth` dashed.
+
+        Returns only the images that could not be read, so that memory stays constant.
+        """
+        frames = open_source(source)
+        from det_lynx.workflows.outputs import Overlays
+
+        overlays = Overlays(frames, absolute(out), overwrite=overwrite)
+        truths: dict[Path, Objects] = {}
+        if truth is not None:
+            splits = open_dataset(Path(truth)).splits.values()
+            truths = {sample.path.resolve(): sample.objects for split in splits for sample in split}
+            if not any(path.resolve() in truths for path in frames.files):
+                raise LynxError(f"None of these images is in the data set {truth}.")
+        found, classes = self._detect(frames, tasks, prompts, threshold)
+        return [result for result in overlays.save(found, classes, truths) if result.error]
+
+    def evaluate(
+        self, data: Path | str, *, out: Path | str, split: str = "val", overwrite: bool = False
+    ) -> dict[str, Any]:
+        """Score every task on a data set. Writes a report into `out`, and returns its `metrics.json`."""
+        out = absolute(out)
+        check_writable([out / name for name in RESULT_FILES], overwrite=overwrite)
+        dataset = datasets.open_with_validation(Path(data))
+        samples = datasets.verified_split(dataset, split)
+        tasks = self._choose((), ())
+        known = {name for task in tasks for name in task.classes}
+        if not known & set(dataset.classes):
+            raise LynxError(f"The model knows none of the classes in {data}: {', '.join(dataset.classes)}.")
+        if unknown := [name for name in dataset.classes if name not in known]:
+            log.warning("Not scored, as no task has them: %s.", ", ".join(unknown))
+        from det_lynx.workflows.evaluation import evaluate
+
+        about = {"data": dataset.root.name, "split": split}
+        return evaluate(self._open(), tasks, samples, out, self._config.runtime.cache_gb, about)
+
+    def tasks(self) -> list[TaskInfo]:
+        self._folder.base()
+        return [self._folder.read(name).info for name in self._folder.names()]
+
+    def add_task(self, file: Path | str, *, name: str | None = None, replace: bool = False) -> TaskInfo:
+        """Copy a task file into the model, under its own name unless `name` gives another."""
+        task = TaskFile.read(absolute(file))
+        self._folder.refuse_other_base(task.info.base, str(file))
+        info = task.info.model_copy(update={"name": task.info.name if name is None else name})
+        self._folder.add(replace_fields(task, info=info), replace=replace)
+        return info
+
+    def remove_task(self, name: str) -> None:
+        self._folder.remove(name)
+
+    @staticmethod
+    def check(data: Path | str) -> datasets.Checked:
+        """Read a data set and its images as `learn` would, and count what it holds."""
+        return datasets.check(Path(data))
+
+    @staticmethod
+    def convert(
+        data: Path | str, *, format: str, out: Path | str, split: str | None = None, overwrite: bool = False
+    ) -> list[Repair]:
+        """Write a data set in another format. Returns what was repaired or could not be kept."""
+        from det_lynx.data.convert import convert_dataset
+
+        dataset = open_dataset(Path(data))
+        return dataset.repairs + convert_dataset(
+            dataset, format, absolute(out), split=split, overwrite=overwrite
+        )
+
+    @staticmethod
+    def train(config: Path | str, settings: Overrides = (), *, overwrite: bool = False) -> dict[str, Any]:
+        """Run or resume a benchmark from a config file. Returns its `metrics.json`."""
+        resolved = load_config(RunConfig, settings, file=config)
+        from det_lynx.workflows.incremental import train
+
+        return train(resolved, overwrite=overwrite)
+
+    def _open(self) -> Detector:
+        if self._detector is None:
+            from det_lynx.detectors.bases import open_detector
+            from det_lynx.hardware import Runtime
+
+            name, revision = self._config.base, None
+            if self._folder.exists() and "base" not in self._config.model_fields_set:
+                name, revision = self._folder.base().name, self._folder.base().revision
+            self._detector = open_detector(name, Runtime.choose(self._config.runtime), revision)
+        self._folder.refuse_other_base(self._detector.identity, "The base that was loaded")
+        return self._detector
+
+    def _task(self, name: str) -> Task:
+        """Loaded once, and again whenever its file changes, so that other processes' work is seen."""
+        from det_lynx.inference.tasks import Task
+
+        status = self._folder.task_path(name).stat()
+        version = (status.st_ino, status.st_mtime_ns, status.st_size)
+        if name not in self._loaded or self._loaded[name][0] != version:
+            file = self._folder.read(name)
+            self._loaded[name] = version, Task.load(self._open(), file)
+        return self._loaded[name][1]
+
+    def _choose(self, names: Names, prompts: Names) -> list[Task]:
+        self._folder.base()
+        chosen = dict.fromkeys(map(self._folder.require, _listed(names))) or self._folder.names()
+        tasks = [self._task(name) for name in chosen]
+        if wanted := {text.strip(): prompt_for(text, {}) for text in _listed(prompts)}:
+            from det_lynx.inference.tasks import Task
+
+            tasks.append(Task.zero_shot(self._open(), "prompts", wanted, truncate=False))
+        if not tasks:
+            raise LynxError(
+                f"{self.path} has no tasks. Teach it one with `det-lynx learn`, or give a prompt."
+            )
+        return tasks
+
+    def _detect(
+        self, frames: Source, names: Names, prompts: Names, threshold: float | None
+    ) -> tuple[Found, list[str]]:
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise LynxError(f"A threshold is a score from 0 to 1, not {threshold}.")
+        tasks = self._choose(names, prompts)
+        from det_lynx.inference.stream import detect
+
+        classes = list(dict.fromkeys(name for task in tasks for name in task.classes))
+        return track(detect(self._open(), tasks, frames, threshold), "Detecting", frames.total), classes
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

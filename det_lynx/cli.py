@@ -1,0 +1,218 @@
+"""The command line: it parses arguments, calls `Model` and prints. Imports wait, so that help is instant."""
+
+import csv
+import logging
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+import det_lynx
+from det_lynx.errors import LynxError
+
+if TYPE_CHECKING:
+    from det_lynx.data.records import Result
+
+app = Typer(
+    help="Teach an object detector new classes from a few images, without changing what it has learned.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+tasks_app = Typer(help="List, add and remove a model's tasks.", no_args_is_help=True)
+app.add_typer(tasks_app, name="tasks")
+
+Format = Literal["coco", "voc", "yolo"]
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A data set in VOC, COCO or YOLO format.")]
+SourcePath = Annotated[Path, Argument(metavar="SOURCE", help="An image, a folder of images or a video.")]
+Settings = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Config keys to change.")]
+TaskNames = Annotated[list[str] | None, Option("--task", help="Run this task only. May be repeated.")]
+Prompts = Annotated[list[str] | None, Option("--prompt", help="Also find this, unlearned. May be repeated.")]
+Threshold = Annotated[float | None, Option(help="The lowest score kept, in place of each class's own.")]
+OutFolder = Annotated[Path, Option(help="The folder to write to.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that is already there.")]
+Replace = Annotated[bool, Option("--replace", help="Replace a task of the same name.")]
+
+
+@app.command()
+def learn(
+    model: ModelPath,
+    data: DataPath,
+    name: Annotated[str, Option(help="The new task's name.")],
+    settings: Settings = None,
+    classes: Annotated[str | None, Option(help="The classes to learn, as a,b. By default, all.")] = None,
+    replace: Replace = False,
+) -> None:
+    """Teach a model a data set's classes, as a new task."""
+    from det_lynx import printing
+
+    chosen = (
+        None
+        if classes is None
+        else [one for one in next(csv.reader([classes], skipinitialspace=True)) if one]
+    )
+    printing.show_lesson(
+        det_lynx.Model(model, settings or ()).learn(data, name=name, classes=chosen, replace=replace)
+    )
+
+
+@app.command()
+def predict(
+    model: ModelPath,
+    source: SourcePath,
+    settings: Settings = None,
+    tasks: TaskNames = None,
+    prompts: Prompts = None,
+    threshold: Threshold = None,
+    format: Annotated[Format | None, Option(help="Write labels in this format, and print none.")] = None,
+    out: Annotated[Path | None, Option(help="The labels' folder, or a JSON file for COCO.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find objects, and print them or write them as labels."""
+    from det_lynx import printing
+
+    results = det_lynx.Model(model, settings or ()).stream(
+        source,
+        tasks=tasks or (),
+        prompts=prompts or (),
+        threshold=threshold,
+        format=format,
+        out=out,
+        overwrite=overwrite,
+    )
+    _finish(results if out else printing.show_detections(results), out)
+
+
+@app.command()
+def visualize(
+    model: ModelPath,
+    source: SourcePath,
+    out: OutFolder,
+    settings: Settings = None,
+    truth: Annotated[Path | None, Option(help="A data set whose true boxes are drawn too, dashed.")] = None,
+    tasks: TaskNames = None,
+    prompts: Prompts = None,
+    threshold: Threshold = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw the boxes on images or a video."""
+    unreadable = det_lynx.Model(model, settings or ()).visualize(
+        source,
+        out=out,
+        truth=truth,
+        tasks=tasks or (),
+        prompts=prompts or (),
+        threshold=threshold,
+        overwrite=overwrite,
+    )
+    _finish(unreadable, out)
+
+
+@app.command()
+def evaluate(
+    model: ModelPath,
+    data: DataPath,
+    out: OutFolder,
+    settings: Settings = None,
+    split: Annotated[str, Option(help="The split to score.")] = "val",
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a model on a data set, and write a report."""
+    from det_lynx import printing
+
+    printing.show_metrics(
+        det_lynx.Model(model, settings or ()).evaluate(data, out=out, split=split, overwrite=overwrite)
+    )
+
+
+@app.command()
+def train(
+    config: Annotated[str, Option(help="A YAML file, or a shipped one's name such as voc_4task.yaml.")],
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a benchmark: learn tasks in turn, scoring after each."""
+    from det_lynx import printing
+
+    metrics = det_lynx.Model.train(config, settings or (), overwrite=overwrite)
+    if _is_main_process():
+        printing.show_metrics(metrics)
+
+
+@app.command()
+def check(data: DataPath) -> None:
+    """Count a data set's images and boxes, and list every repair."""
+    from det_lynx import printing
+
+    printing.show_check(det_lynx.Model.check(data))
+
+
+@app.command()
+def convert(
+    data: DataPath,
+    format: Annotated[Format, Option(help="The format to write.")],
+    out: Annotated[Path, Option(help="The new data set's folder, or a JSON file for COCO labels alone.")],
+    split: Annotated[str | None, Option(help="Write this split only.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a data set in another format."""
+    from det_lynx import printing
+
+    printing.show_repairs(
+        det_lynx.Model.convert(data, format=format, out=out, split=split, overwrite=overwrite)
+    )
+    print(f"Wrote {out}.")
+
+
+@tasks_app.command("list")
+def list_tasks(model: ModelPath) -> None:
+    """Show each task and its classes."""
+    from det_lynx import printing
+
+    printing.show_tasks(det_lynx.Model(model).tasks())
+
+
+@tasks_app.command("add")
+def add_task(
+    model: ModelPath,
+    file: Annotated[Path, Argument(metavar="FILE", help="A file from another model's tasks folder.")],
+    name: Annotated[str | None, Option(help="A name in place of the task's own.")] = None,
+    replace: Replace = False,
+) -> None:
+    """Copy a task file into a model."""
+    added = det_lynx.Model(model).add_task(file, name=name, replace=replace)
+    print(f"Added {added.name}: {', '.join(added.classes)}.")
+
+
+@tasks_app.command("remove")
+def remove_task(model: ModelPath, name: Annotated[str, Argument(metavar="NAME")]) -> None:
+    """Delete a task's file. The other tasks do not change."""
+    det_lynx.Model(model).remove_task(name)
+    print(f"Removed {name}.")
+
+
+def _finish(results: Iterable["Result"], out: Path | None) -> None:
+    unreadable = sum(result.error is not None for result in results)
+    if out:
+        print(f"Wrote {out}.")
+    if unreadable:
+        raise LynxError(f"{unreadable} of the files could not be read. The others' results are complete.")
+
+
+def _is_main_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    log = logging.getLogger("det_lynx")
+    log.handlers, log.propagate = [logging.StreamHandler()], False
+    log.setLevel(logging.INFO if _is_main_process() else logging.ERROR)
+    try:
+        app(arguments, prog_name="det-lynx")
+    except (LynxError, OSError) as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,192 @@
+"""Every setting and its default. Values come from a YAML file, then from `key=value` overrides."""
+
+import difflib
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+
+from det_lynx.data.parsing import read_yaml
+from det_lynx.errors import LynxError
+
+Overrides = Mapping[str, Any] | Iterable[str]  # {"train.steps": 100}, or ["train.steps=100"]
+Loss = Literal["cross_entropy", "focal"]
+Auto = Literal["auto"]
+Rate = Annotated[float, Field(gt=0)]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suggest_keys(cls, given: Any) -> Any:
+        for key in given if isinstance(given, dict) else ():
+            if key not in cls.model_fields:
+                close = difflib.get_close_matches(str(key), cls.model_fields, n=1)
+                hint = (
+                    f"Did you mean {close[0]!r}?" if close else f"Choose from {', '.join(cls.model_fields)}."
+                )
+                raise ValueError(f"unknown key {key!r}. {hint}")
+        return given
+
+
+class AdapterSettings(Settings):
+    kind: Literal["spectral", "lora", "full", "none"] = "spectral"
+    blocks: int = Field(1, ge=0)
+    layers: Literal["mlp", "all"] = "mlp"
+    mixing: int = Field(48, ge=0, le=1024)
+    rank: int = Field(8, ge=1, le=1024)
+
+
+class HeadSettings(Settings):
+    loss: Loss = "cross_entropy"
+    queries: Literal["learned", "fixed"] = "learned"
+    scout: bool = True
+    rivals: bool = True
+    gate: bool = True
+
+
+class TailSettings(Settings):
+    """What shapes a task's tail, and so is stored with it."""
+
+    adapter: AdapterSettings = AdapterSettings()
+    head: HeadSettings = HeadSettings()
+
+    @model_validator(mode="after")
+    def _something_learns(self) -> Self:
+        if self.head.queries == "fixed" and self.adapter.kind == "none":
+            raise ValueError("with head.queries=fixed and adapter.kind=none there is nothing to learn")
+        if self.head.queries == "fixed" and self.head.scout:
+            raise ValueError(
+                "the scout is made of learned queries, so head.queries=fixed needs head.scout=false"
+            )
+        return self
+
+
+class TrainSettings(Settings):
+    steps: PositiveInt | Auto = "auto"
+    batch_size: PositiveInt = 4
+    novelty: Annotated[float, Field(gt=0, le=1)] | Auto = "auto"
+    spectral_rate: Rate = 3e-2
+    mixing_rate: Rate = 3e-3
+    lora_rate: Rate = 1e-3
+    full_rate: Rate = 1e-4
+    query_rate: Rate = 4e-3
+    bias_rate: Rate = 1e-2
+    l1_weight: float = Field(1, ge=0)
+    views: Annotated[int, Field(ge=1, le=100)] | Auto = "auto"
+    mirror: bool = False
+    tiles: bool = True
+
+
+class RuntimeSettings(Settings):
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    engine: Literal["auto", "openvino", "torch"] = "auto"
+    cache_gb: float = Field(20, ge=0)
+
+
+class LearnConfig(TailSettings):
+    base: str = "google/owlvit-base-patch32"
+    seed: int = Field(0, ge=0)
+    prompts: dict[str, str] = {}
+    train: TrainSettings = TrainSettings()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+
+class DataSettings(Settings):
+    root: Path | None = None
+    source: Literal["voc2012", "demo"] = "voc2012"
+    tasks: Annotated[str, Field(coerce_numbers_to_str=True)] | list[list[str]] = "5-5-5-5"
+    split: str = "val"
+    images_per_class: PositiveInt | None = None
+
+
+class RunConfig(LearnConfig):
+    output: Path
+    data: DataSettings = DataSettings()
+    shared_adapter: bool = False
+
+
+Config = TypeVar("Config", bound=Settings)
+
+
+def load_config(
+    kind: type[Config], overrides: Overrides, *, file: Path | str | None = None, start: Settings | None = None
+) -> Config:
+    values = _read(_find(Path(file))) if file else start.model_dump(exclude_unset=True) if start else {}
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    for key, value in pairs:
+        # Only the first dot divides, since a class name under `prompts` may have dots of its own.
+        section, dot, inner = key.partition(".")
+        values = _merged(values, {section: {inner: value} if dot else value})
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise LynxError(f"Bad settings{f' for {file}' if file else ''}: {describe_problems(error)}") from None
+
+
+def describe_problems(error: ValidationError) -> str:
+    problems: dict[str, list[str]] = {}
+    for problem in error.errors():
+        # Past the second part, a location names the branch of a union.
+        where = ".".join(map(str, problem["loc"][:2]))
+        problems.setdefault(where, []).append(problem["msg"].removeprefix("Value error, "))
+    return "; ".join(f"{where}{': ' if where else ''}{', or '.join(why)}" for where, why in problems.items())
+
+
+def prompt_for(name: str, spelled_out: Mapping[str, str]) -> str:
+    """The text that the base is given for a class."""
+    words = re.sub(r"[-_\s]+", " ", spelled_out.get(name, name)).strip()
+    return "a photo of a " + re.sub(r"^(a photo of )?(an?|the) ", "", words, flags=re.IGNORECASE)
+
+
+def _find(file: Path) -> Path:
+    package = Path(__file__).parent
+    shipped = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    for path in (file.expanduser(), shipped / file, shipped / f"{file}.yaml"):
+        if path.is_file():
+            return path
+    names = ", ".join(sorted(path.name for path in shipped.glob("*.yaml")))
+    raise LynxError(f"There is no config file {file}. These are shipped: {names}.")
+
+
+def _read(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+    values = read_yaml(path)
+    if not isinstance(values, dict):
+        raise LynxError(f"{path}: a config is a map of keys, such as `output: runs/voc`.")
+    values = {
+        key: value for key, value in values.items() if value != ""
+    }  # a section with its keys commented out
+    if (parent := values.pop("extends", None)) is None:
+        return values
+    if path.resolve() in chain or not isinstance(parent, str):
+        raise LynxError(f"{path}: `extends` names one other config, and cannot lead back here.")
+    beside = path.parent / parent
+    found = beside if beside.is_file() and not beside.samefile(path) else _find(Path(parent))
+    return _merged(_read(found, (*chain, path.resolve())), values)
+
+
+def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    both = {
+        key: old[key] | new[key]
+        for key in new
+        if isinstance(old.get(key), dict) and isinstance(new[key], dict)
+    }
+    return {**old, **new, **both}
+
+
+def _parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (key and equals and value):
+        raise LynxError(f"Expected a setting such as train.steps=100, not {text!r}.")
+    if not (value.startswith(("[", "{")) and value.endswith(("]", "}"))):
+        return key, value
+    try:
+        return key, yaml.load(value, yaml.BaseLoader)
+    except yaml.YAMLError:
+        raise LynxError(f"{key}: {value} is not a list such as [[cat, dog], [cow]].") from None

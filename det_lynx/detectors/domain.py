@@ -1,0 +1,34 @@
+"""What a task's images look like to the frozen base, in a few kilobytes and with no image's features."""
+
+from typing import NamedTuple, Self
+
+import torch
+from torch import Tensor
+
+RANK = 24
+SCENERY_SHARE = 0.35  # a task must know its backgrounds too, since other tasks see things in them
+
+
+class Domain(NamedTuple):
+    """A flat subspace through the patch embeddings of a task's objects and their surroundings."""
+
+    centre: Tensor  # (E,)
+    axes: Tensor  # (rank, E), orthonormal
+    typical: Tensor  # (), the median distance of the task's own objects
+
+    @classmethod
+    def fit(cls, objects: Tensor, scenery: Tensor) -> Self:
+        """From the embeddings (n, E) of patches on true objects, and (m, E) of patches anywhere."""
+        shares = ((objects, 1 - SCENERY_SHARE), (scenery, SCENERY_SHARE))
+        weights = torch.cat([torch.full_like(part[:, 0], share / len(part)) for part, share in shares])
+        patches = torch.cat([objects, scenery])
+        centre = weights @ patches
+        spread = (patches - centre).T * weights @ (patches - centre)
+        axes = torch.linalg.eigh(spread.double()).eigenvectors.T[-min(RANK, len(centre) // 2) :]
+        domain = cls(centre, axes.float(), centre.new_ones(()))
+        return domain._replace(typical=domain.distances(objects).median())
+
+    def distances(self, embeddings: Tensor) -> Tensor:
+        """(P, E) to (P,): how far each lies from the subspace."""
+        centred = embeddings - self.centre
+        return (centred.square().sum(-1) - (centred @ self.axes.T).square().sum(-1)).clamp(min=1e-8).sqrt()

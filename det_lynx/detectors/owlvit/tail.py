@@ -1,0 +1,206 @@
+"""One task on OWL-ViT.
+
+The *scout* is the task's queries on the base's own patch embeddings, which costs next to nothing. It picks
+the patches that can matter, the *refiner* runs the adapted layers on those, and the two logits are averaged.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torchvision.ops import box_iou
+
+from det_lynx.config import HeadSettings, TrainSettings
+from det_lynx.detectors.domain import Domain
+from det_lynx.detectors.losses import detection_loss, match
+from det_lynx.detectors.owlvit.network import Patches
+from det_lynx.detectors.owlvit.queries import Embed, Queries, Rivals, whitening
+from det_lynx.detectors.owlvit.refiner import Refiner
+from det_lynx.detectors.protocol import Example, Features, Prediction, Values
+from det_lynx.detectors.scores import probabilities
+from det_lynx.hardware import Runtime
+
+SCOUT_FLOOR, FEWEST_PATCHES = 0.01, 16
+# In training, beside two patches an object: the scout's best others, and some from the ranks below them.
+HARD_PATCHES, EASY_PATCHES, EASY_RANKS = 8, 8, 160
+RIVAL_WEIGHT, LEAST_RIVAL_WEIGHT = 0.8, 0.1
+
+
+def base_patches(features: Features) -> Patches:
+    return Patches(*(features[name].float() for name in Patches._fields))
+
+
+class OwlVitTail:
+    def __init__(
+        self,
+        names: Tensor,
+        *,
+        refiner: Refiner | None,
+        tokens: str | None,
+        head: HeadSettings,
+        embed: Embed,
+        runtime: Runtime,
+    ) -> None:
+        """`names` (C, E) are the text vectors that the queries start from; `tokens` is the refiner's input."""
+        self.needs = frozenset([*Patches._fields, *([tokens] if tokens else [])])
+        self.domain: Domain | None = None
+        self._names, self._tokens, self._head, self._embed, self._runtime = (
+            names,
+            tokens,
+            head,
+            embed,
+            runtime,
+        )
+        self._refiner = refiner
+        self._rivals: Rivals | None = None
+        used = {"scout": head.scout or refiner is None, "refiner": refiner is not None}
+        self._queries = {part: Queries.from_text(names) for part in used if used[part]}
+
+    def predict(self, features: Features) -> Prediction:
+        base = base_patches(features)
+        chosen = torch.arange(len(base.boxes), device=base.boxes.device)
+        logits = []
+        if "scout" in self._queries:
+            scouted = self._queries["scout"](base)
+            if self._head.scout:
+                best = probabilities(scouted, self._head.loss).amax(dim=1)
+                floor = best.topk(min(FEWEST_PATCHES, len(best))).values[-1].clamp(max=SCOUT_FLOOR)
+                chosen = (best >= floor).nonzero()[:, 0]
+            logits.append(scouted[chosen])
+        patches = base = base.take(chosen)
+        if self._refiner:
+            patches = self._refine([features], [chosen])
+            logits.append(self._queries["refiner"](patches))
+        mean = torch.stack(logits).mean(dim=0) - self._penalty(base)
+        return Prediction(patches.boxes, probabilities(mean, self._head.loss), chosen)
+
+    def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
+        """Scout and refiner each have a loss of their own. Their errors then differ, and averaging helps."""
+        losses, chosen, penalties = [], [], []
+        for features, target in batch:
+            base = base_patches(features)
+            rows = torch.arange(len(base.boxes), device=base.boxes.device)
+            if "scout" in self._queries:
+                logits = self._queries["scout"](base)
+                loss, matched = detection_loss(
+                    logits, base.boxes, target, self._head.loss, settings.l1_weight
+                )
+                losses.append(loss)
+                rows = _training_patches(logits.detach().amax(dim=1), matched)
+            chosen.append(rows)
+            # Averaging halves what the refiner makes up for, so it learns against the penalty in full.
+            penalties.append(len(self._queries) * self._penalty(base.take(rows)))
+        if self._refiner:
+            refined = self._refine([example.features for example in batch], chosen)
+            counts = [len(rows) for rows in chosen]
+            parts = zip(
+                self._queries["refiner"](refined).split(counts), refined.boxes.split(counts), strict=True
+            )
+            for (logits, boxes), penalty, (_, target) in zip(parts, penalties, batch, strict=True):
+                losses.append(
+                    detection_loss(logits - penalty, boxes, target, self._head.loss, settings.l1_weight)[0]
+                )
+        return torch.stack(losses).sum()
+
+    @torch.no_grad()
+    def prepare(self, examples: Iterable[Example], novelty: float) -> None:
+        on_objects, classes, contenders, scenery = [], [], [], []
+        for index, (features, target) in enumerate(examples):
+            base = base_patches(features)
+            scores = base.logits(self._names).sigmoid()
+            rows, objects = match(scores, base.boxes, target, l1_weight=0)
+            on_objects.append(base.take(rows))
+            classes.append(target.classes[objects])
+            nearest = box_iou(base.boxes, target.boxes).topk(2, dim=0).indices.flatten()
+            contenders.append(
+                base.embeddings[torch.cat([nearest, scores.amax(1).topk(HARD_PATCHES).indices])]
+            )
+            scenery.append(base.embeddings[index % 17 :: 17].clone())
+        true = Patches(*map(torch.cat, zip(*on_objects, strict=True)))
+        if self._head.queries == "learned":
+            basis = whitening(torch.cat(contenders))
+            for queries in self._queries.values():
+                queries.unfreeze(basis)
+        # The base's opinion of other words is worth what its opinion of the task's own names is.
+        weight = RIVAL_WEIGHT * (1 - novelty)
+        if self._head.rivals and weight >= LEAST_RIVAL_WEIGHT and len(true.boxes):
+            self._rivals = Rivals.choose(self._names, true, torch.cat(classes), weight, self._embed)
+        if self._head.gate and len(true.boxes):
+            self.domain = Domain.fit(true.embeddings, torch.cat(scenery))
+
+    def parameter_groups(
+        self, settings: TrainSettings, novelty: float
+    ) -> list[tuple[list[nn.Parameter], float]]:
+        rates = {
+            "gains": settings.spectral_rate,
+            "mixing": settings.mixing_rate,
+            "down": settings.lora_rate,
+            "up": settings.lora_rate,
+            "change": settings.full_rate,
+        }
+        groups = [([one], rates[name.rpartition(".")[2]] * novelty) for name, one in self._adapters().items()]
+        if self._head.queries == "learned":
+            for name, rate in (("change", settings.query_rate), ("bias", settings.bias_rate)):
+                groups.append(
+                    ([getattr(one, name) for one in self._queries.values()], rate * math.sqrt(novelty))
+                )
+        return groups
+
+    def values(self) -> dict[str, np.ndarray]:
+        tensors = self._adapters() | {f"queries.{part}": one.table() for part, one in self._queries.items()}
+        if self.domain:
+            tensors |= {f"domain.{name}": part for name, part in self.domain._asdict().items()}
+        words = {}
+        if self._rivals:
+            tensors |= {"rivals.own": self._rivals.own, "rivals.weight": self._rivals.weight}
+            words["rivals.prompts"] = np.frombuffer("\n".join(self._rivals.prompts).encode(), np.uint8)
+        return {name: tensor.detach().half().cpu().numpy() for name, tensor in tensors.items()} | words
+
+    def load_adapters(self, values: Values) -> None:
+        for name, parameter in self._adapters().items():
+            parameter.data = self._stored(values, name, *parameter.shape)
+
+    def load(self, values: Values) -> None:
+        self.load_adapters(values)
+        classes, width = self._names.shape
+        for part in self._queries:
+            self._queries[part] = Queries(self._stored(values, f"queries.{part}", classes, width + 2))
+        if "domain.axes" in values:
+            shapes = {"centre": (width,), "axes": (len(values["domain.axes"]), width), "typical": ()}
+            self.domain = Domain(*(self._stored(values, f"domain.{name}", *shapes[name]) for name in shapes))
+        if "rivals.prompts" in values:
+            prompts = values["rivals.prompts"].tobytes().decode().splitlines()
+            own, weight = (
+                self._stored(values, "rivals.own", classes, width),
+                self._stored(values, "rivals.weight"),
+            )
+            self._rivals = Rivals(prompts, self._embed(prompts) if prompts else own[:0], own, weight)
+        if unused := values.keys() - self.values().keys():
+            raise ValueError(f"it has a tensor {min(unused)!r} that its settings have no place for.")
+
+    def _stored(self, values: Values, name: str, *shape: int) -> Tensor:
+        if name not in values or values[name].shape != shape or not np.isfinite(values[name]).all():
+            raise ValueError(f"it lacks a finite tensor {name!r} of the shape {shape}.")
+        return torch.tensor(values[name], dtype=torch.float32, device=self._names.device)
+
+    def _adapters(self) -> dict[str, nn.Parameter]:
+        named = self._refiner.named_parameters("adapted") if self._refiner else ()
+        return {name: parameter for name, parameter in named if parameter.requires_grad}
+
+    def _refine(self, features: Sequence[Features], chosen: Sequence[Tensor]) -> Patches:
+        assert self._refiner and self._tokens
+        with self._runtime.autocast():
+            return self._refiner([one[self._tokens] for one in features], chosen)
+
+    def _penalty(self, base: Patches) -> Tensor | float:
+        return self._rivals.penalty(base) if self._rivals else 0.0
+
+
+def _training_patches(logits: Tensor, matched: Tensor) -> Tensor:
+    """The rows that the refiner trains on, from each patch's best logit (P,) and the matched rows."""
+    ranked = logits.index_fill(0, matched, math.inf).argsort(descending=True)
+    hard = HARD_PATCHES + 2 * len(matched)
+    stride = EASY_RANKS // EASY_PATCHES
+    return torch.cat([ranked[:hard], ranked[hard + stride // 4 : hard + EASY_RANKS : stride]])

@@ -1,0 +1,85 @@
+"""What the rest of the package asks of a detector: a frozen trunk, run once, and a small tail per task.
+
+Boxes here are xyxy in fractions of the view that the trunk saw, and a class is an index into the tail's.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from torch import Tensor, nn
+
+from det_lynx.config import TailSettings, TrainSettings
+from det_lynx.detectors.domain import Domain
+from det_lynx.detectors.identity import BaseIdentity
+from det_lynx.hardware import Runtime
+
+Pixels = NDArray[np.uint8]  # (S, S, 3)
+Features = dict[str, Tensor]  # the trunk's outputs for one view, with no batch axis
+Values = Mapping[str, np.ndarray]  # a task as it is stored
+
+
+class Target(NamedTuple):
+    boxes: Tensor  # (n, 4)
+    classes: Tensor  # (n,)
+    ignored: Tensor  # (n,)
+    crowd: Tensor  # (n,)
+
+
+class Example(NamedTuple):
+    features: Features
+    target: Target
+
+
+class Prediction(NamedTuple):
+    boxes: Tensor  # (K, 4)
+    scores: Tensor  # (K, C), from 0 to 1
+    patches: Tensor  # (K,) the row of the feature "embeddings" that each came from
+
+
+class Tail(Protocol):
+    """One task's part of the network."""
+
+    needs: frozenset[str]  # the features that it reads
+    domain: Domain | None
+
+    def predict(self, features: Features) -> Prediction: ...
+
+    def prepare(self, examples: Iterable[Example], novelty: float) -> None:
+        """Take statistics of the data, before training. `novelty` is 1 if the base knows none of it."""
+
+    def parameter_groups(
+        self, settings: TrainSettings, novelty: float
+    ) -> list[tuple[list[nn.Parameter], float]]:
+        """What trains, and at which peak rate."""
+
+    def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
+        """Summed over the batch. The caller divides, so that processes can share a batch."""
+
+    def values(self) -> dict[str, np.ndarray]: ...
+
+    def load_adapters(self, values: Values) -> None: ...
+
+
+class Detector(Protocol):
+    identity: BaseIdentity
+    runtime: Runtime
+    trunk_key: str  # changes whenever the same pixels could give other features
+
+    def preprocess(self, image: Image.Image) -> Pixels: ...
+
+    def needs(self, settings: TailSettings) -> frozenset[str]:
+        """The features that a tail of these settings reads."""
+
+    def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]: ...
+
+    def new_tail(self, prompts: Sequence[str], settings: TailSettings) -> Tail:
+        """An untrained tail, with one class for each prompt."""
+
+    def stored_tail(self, classes: int, settings: TailSettings, values: Values) -> Tail:
+        """Raises ValueError if the values are not those of such a tail."""
+
+    def prompt_tail(self, prompts: Sequence[str], *, truncate: bool) -> Tail:
+        """The base's own zero-shot detector."""

@@ -1,0 +1,77 @@
+"""The device, precision and engine that a network runs with."""
+
+import sys
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from types import ModuleType
+from typing import Self
+
+import torch
+
+from det_lynx.config import RuntimeSettings
+from det_lynx.errors import LynxError
+
+
+@cache
+def import_openvino() -> ModuleType:
+    """OpenVINO's runtime without its conversion tools, which send telemetry as soon as they are imported."""
+    tools = "openvino.tools.ovc"
+    blocked = sys.modules.setdefault(tools, None) is None  # type: ignore[arg-type]
+    try:
+        import openvino
+    finally:
+        if blocked:
+            del sys.modules[tools]
+    return openvino
+
+
+def _has_fast_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # OpenVINO prefers bf16 only on CPUs that have instructions for it.
+    openvino = import_openvino()
+    return bool(openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str  # of the wide matrix products: boxes, scores and losses are always fp32
+    engine: str  # runs the trunk: tails always run in PyTorch
+
+    @classmethod
+    def choose(cls, settings: RuntimeSettings) -> Self:
+        """Settle every `auto` from the hardware."""
+        cuda = torch.cuda.is_available()
+        if settings.device == "cuda" and not cuda:
+            raise LynxError("runtime.device is cuda, but PyTorch sees no GPU. Use runtime.device=auto.")
+        device = torch.device("cuda" if cuda and settings.device != "cpu" else "cpu")
+        if settings.engine == "openvino" and device.type != "cpu":
+            raise LynxError("runtime.engine=openvino runs on the CPU only. Add runtime.device=cpu.")
+        precision, engine = settings.precision, settings.engine
+        if precision == "auto":
+            precision = "bf16" if _has_fast_bf16(device) else "fp32"
+        if engine == "auto":
+            engine = "openvino" if device.type == "cpu" else "torch"
+        return cls(device, precision, engine)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    @property
+    def batch_size(self) -> int:
+        """Images in one trunk pass. One image already keeps a CPU's cores busy."""
+        return 16 if self.device.type == "cuda" else 1
+
+    @property
+    def versions(self) -> str:
+        """Of the libraries that decide how the trunk's results are rounded."""
+        return " ".join(version(name) for name in dict.fromkeys(["torch", self.engine]))
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+    def __str__(self) -> str:
+        return f"{self.engine}-{self.device.type}-{self.precision}"

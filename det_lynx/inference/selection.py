@@ -1,0 +1,35 @@
+"""From a tail's scores for every patch and class to a few boxes. Zero-shot prompts go the same way."""
+
+import torch
+from torch import Tensor
+from torchvision.ops import box_iou, nms
+
+from det_lynx.detectors.protocol import Prediction
+
+NMS_OVERLAP = 0.5
+MOST_PAIRS = 1000  # of (patch, class), before NMS
+MOST_BOXES = 100  # a view, not counting further ones that reach their class's threshold
+
+
+def suppress(boxes: Tensor, scores: Tensor, classes: Tensor) -> Tensor:
+    """Per-class NMS on boxes (n, 4) in fractions of an image: the rows that stay, best first."""
+    # Laid out on a grid, classes cannot overlap, and float32 stays exact enough for thousands of them.
+    place = torch.stack([classes % 64, classes // 64], dim=1).repeat(1, 2)
+    return nms(boxes + 2 * place, scores, NMS_OVERLAP)
+
+
+def select(prediction: Prediction, thresholds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Boxes (n, 4) in fractions of the view, scores (n,) and classes (n,), best first."""
+    pairs = prediction.scores.flatten()
+    order = pairs.argsort(descending=True)[:MOST_PAIRS]
+    scores, classes = pairs[order], order % len(thresholds)
+    boxes = prediction.boxes[order // len(thresholds)].clamp(0, 1)
+
+    kept = suppress(boxes, scores, classes)
+    kept = kept[(torch.ones_like(kept).cumsum(0) <= MOST_BOXES) | (scores[kept] >= thresholds[classes[kept]])]
+    # Neighbouring patches see the same object with different errors, so their weighted mean is a better box.
+    agrees = (box_iou(boxes[kept], boxes) > NMS_OVERLAP) & (classes[kept, None] == classes)
+    votes = agrees * (scores + 1e-12)
+    voted = votes @ boxes / votes.sum(dim=1, keepdim=True).clamp(min=1e-12)
+    has_area = (voted[:, 2:] > voted[:, :2]).all(dim=1)
+    return voted.clamp(0, 1)[has_area], scores[kept][has_area], classes[kept][has_area]

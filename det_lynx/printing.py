@@ -1,0 +1,109 @@
+"""How the command line shows what the API returns. `Text` keeps rich from reading names as markup."""
+
+from __future__ import annotations
+
+import csv
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from det_lynx.data.records import Repair, Result
+from det_lynx.data.summary import group_repairs
+from det_lynx.reporting.tables import percent, results_table
+
+if TYPE_CHECKING:
+    from det_lynx.store.task_file import TaskInfo
+    from det_lynx.workflows.datasets import Checked
+    from det_lynx.workflows.lesson import Lesson
+
+
+def show_metrics(metrics: dict[str, Any]) -> None:
+    Console().print(results_table(metrics))
+
+
+def show_lesson(lesson: Lesson) -> None:
+    rows: list[Sequence[object]] = [
+        [
+            one.name,
+            one.training_boxes,
+            one.validation_boxes,
+            *map(percent, (one.ap_before, one.ap_after)),
+            f"{one.threshold:.2f}",
+        ]
+        for one in lesson.classes
+    ]
+    rows.append(["mAP50", "", "", percent(lesson.map50_before), percent(lesson.map50), ""])
+    _show_table(["Class", "Train boxes", "Val boxes", "AP before", "AP after", "Threshold"], rows)
+    if few := [f"{one.name} ({one.training_boxes})" for one in lesson.classes if one.has_too_few_boxes]:
+        print(f"Too few boxes to learn well: {', '.join(few)}. Label more, and learn again with --replace.")
+    print(f"Saved {lesson.path} ({lesson.path.stat().st_size / 1000:.0f} KB).")
+
+
+def show_tasks(tasks: Sequence[TaskInfo]) -> None:
+    rows = [
+        [
+            one.name,
+            ", ".join(one.classes),
+            one.adapter.kind,
+            one.adapter.blocks,
+            f"{one.tiling.size} px" if one.tiling else "no",
+        ]
+        for one in tasks
+    ]
+    _show_table(["Task", "Classes", "Adapter", "Blocks", "Tiles"], rows, words=3)
+
+
+def show_check(checked: Checked) -> None:
+    summary, splits = checked.summary, list(checked.summary.images)
+    print(f"A {checked.format.upper()} data set.")
+    rows: list[Sequence[object]] = [
+        ["Images", *summary.images.values()],
+        ["  with no object", *summary.empty_images.values()],
+        ["Boxes", *(sum(summary.boxes[split].values()) for split in splits)],
+        *(
+            [f"  {name}", *(summary.boxes[split][name] for split in splits)]
+            for name in summary.boxes[splits[0]]
+        ),
+    ]
+    _show_table(["", *splits], rows)
+    if checked.tiling:
+        print(f"The objects are small or many, so `learn` will work on tiles of {checked.tiling.size} px.")
+    _show_repairs(summary.repairs)
+
+
+def show_repairs(repairs: Sequence[Repair]) -> None:
+    _show_repairs(group_repairs(repairs))
+
+
+def show_detections(results: Iterable[Result]) -> Iterable[Result]:
+    """Pass the results on, printing a tab-separated line for each box."""
+    lines = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
+    lines.writerow(["image", "class", "score", "left", "top", "right", "bottom"])
+    for result in results:
+        found = result.objects
+        for label, score, corners in zip(found.labels, found.scores, found.boxes, strict=True):
+            lines.writerow([result.name, label, f"{score:.3f}", *(f"{value:.1f}" for value in corners)])
+        sys.stdout.flush()
+        yield result
+
+
+def _show_repairs(repairs: dict[str, list[str]]) -> None:
+    for kind, places in repairs.items():
+        print(f"{kind} ({len(places)})", *places, sep="\n  ")
+    if not repairs:
+        print("Nothing needed repair.")
+
+
+def _show_table(header: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> None:
+    """The first `words` columns hold words, and the rest numbers."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for index, heading in enumerate(header):
+        table.add_column(Text(heading), justify="left" if index < words else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    Console().print(table)

@@ -1,0 +1,100 @@
+"""A model on disk: `model.json` names the base, and each file in `tasks/` is a task.
+
+No list of tasks is kept, so every change is one atomic rename or unlink, and a crash cannot leave two
+files that disagree.
+"""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from filelock import FileLock
+
+from det_lynx.data.paths import folded
+from det_lynx.detectors.identity import BaseIdentity
+from det_lynx.errors import LynxError
+from det_lynx.files import write_atomically
+from det_lynx.store.task_file import FORMAT_VERSION, TaskFile, refuse_newer_format
+
+SUFFIX = ".safetensors"
+TASK_NAME = re.compile(r"\w([\w .+-]{0,48}\w)?")
+
+
+class ModelFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._manifest = path / "model.json"
+
+    def exists(self) -> bool:
+        return self._manifest.is_file()
+
+    def base(self) -> BaseIdentity:
+        if not self.exists():
+            hint = f" Did you mean {self.path / 'model'}?" if (self.path / "model").is_dir() else ""
+            raise LynxError(f"{self.path} is not a model folder: it has no model.json.{hint}")
+        try:
+            manifest = json.loads(self._manifest.read_bytes())
+            refuse_newer_format(manifest["format_version"], self._manifest)
+            return BaseIdentity.model_validate(manifest["base"])
+        except (KeyError, TypeError, ValueError, RecursionError) as error:
+            raise LynxError(
+                f"{self._manifest} is damaged, or is not det-lynx's. The files in tasks/ stand alone: "
+                "`det-lynx tasks add` puts them in a new model."
+            ) from error
+
+    def task_path(self, name: str) -> Path:
+        return self.path / "tasks" / f"{name}{SUFFIX}"
+
+    def names(self) -> list[str]:
+        return sorted(path.stem for path in (self.path / "tasks").glob(f"[!.]*{SUFFIX}"))
+
+    def read(self, name: str) -> TaskFile:
+        name = self.require(name)
+        task = TaskFile.read(self.task_path(name))
+        self.refuse_other_base(task.info.base, str(self.task_path(name)))
+        # A file that was renamed or copied in by hand goes by its file name.
+        return replace(task, info=task.info.model_copy(update={"name": name}))
+
+    def refuse_other_base(self, base: BaseIdentity, what: str) -> None:
+        if self.exists() and not (own := self.base()).matches(base):
+            raise LynxError(f"{what} needs the base {base}, but {self.path} is built on {own}.")
+
+    def check_name(self, name: str, *, replace: bool) -> None:
+        """Refuse a name that cannot be added. Called before learning too, so that no work is wasted."""
+        if not TASK_NAME.fullmatch(name):
+            raise LynxError(
+                f"{name!r} cannot name a task. Use up to 50 letters, digits and underscores, "
+                "with spaces, dots, + or - between them."
+            )
+        if not replace and (taken := self._find(name)):
+            raise LynxError(f"{self.path} already has a task {taken!r}. Pick another name, or use --replace.")
+
+    def add(self, task: TaskFile, *, replace: bool = False) -> Path:
+        """Store a task, creating the model if it is missing."""
+        name, base = task.info.name, task.info.base
+        self.check_name(name, replace=replace)
+        self.path.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path / ".lock"):
+            self.check_name(name, replace=replace)
+            self.refuse_other_base(base, f"The task {name!r}")
+            if not self.exists():
+                manifest = {"format_version": FORMAT_VERSION, "base": base.model_dump(mode="json")}
+                write_atomically(self._manifest, json.dumps(manifest, indent=2) + "\n")
+            path = self.task_path(self._find(name) or name)
+            write_atomically(path, task.to_bytes())
+        return path
+
+    def remove(self, name: str) -> None:
+        self.task_path(self.require(name)).unlink(missing_ok=True)
+
+    def _find(self, name: str) -> str | None:
+        """Names that macOS or Windows would take for one file count as one name everywhere."""
+        names = self.names()
+        return name if name in names else next((own for own in names if folded(own) == folded(name)), None)
+
+    def require(self, name: str) -> str:
+        self.base()
+        if found := self._find(name):
+            return found
+        raise LynxError(f"{self.path} has no task {name!r}. Its tasks: {', '.join(self.names()) or 'none'}.")

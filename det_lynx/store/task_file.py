@@ -1,0 +1,91 @@
+"""One learned task as one safetensors file. docs/task-file.md describes the format."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, ValidationError, model_validator
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from det_lynx.config import TailSettings, describe_problems
+from det_lynx.data.tiles import Tiling
+from det_lynx.detectors.identity import BaseIdentity
+from det_lynx.errors import LynxError
+
+FORMAT_VERSION = 1
+MAX_CLASSES = 2000
+MAX_FILE_BYTES = 2**30
+
+
+class TaskInfo(TailSettings):
+    """Everything in a task file but its tensors."""
+
+    name: str
+    base: BaseIdentity
+    classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    prompts: tuple[str, ...]  # the text that each class started from
+    thresholds: tuple[Annotated[float, Field(ge=0, le=1)], ...]
+    tiling: Tiling | None = None
+
+    @model_validator(mode="after")
+    def _one_threshold_a_class(self) -> Self:
+        if not len(set(self.classes)) == len(self.classes) == len(self.prompts) == len(self.thresholds):
+            raise ValueError("classes must be distinct, with one prompt and one threshold each")
+        return self
+
+
+@dataclass(frozen=True)
+class TaskFile:
+    info: TaskInfo
+    tensors: dict[str, np.ndarray]
+
+    @property
+    def adapters(self) -> dict[str, np.ndarray]:
+        """The tensors that change the network, without those that describe the classes."""
+        return {name: tensor for name, tensor in self.tensors.items() if name.startswith("adapted.")}
+
+    def to_bytes(self) -> bytes:
+        info = self.info.model_dump(mode="json")
+        header = {"format_version": FORMAT_VERSION, "info": info, "sha256": _checksum(info, self.tensors)}
+        # One key, because safetensors writes several in a random order and equal tasks should be equal files.
+        return save(self.tensors, metadata={"det_lynx": json.dumps(header)})
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        if not path.is_file():
+            raise LynxError(f"There is no task file at {path}.")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise LynxError(f"{path} is not a task file: it is past the limit of {MAX_FILE_BYTES >> 30} GiB.")
+        try:
+            with safe_open(path, "np") as stored:
+                header = json.loads((stored.metadata() or {})["det_lynx"])
+                refuse_newer_format(header["format_version"], path)
+                # Copied, so that the file is not kept mapped and can be replaced or removed.
+                tensors = {name: stored.get_tensor(name).copy() for name in stored.keys()}  # noqa: SIM118
+            if header["sha256"] != _checksum(header["info"], tensors):
+                raise LynxError(f"The task file {path} is damaged: its checksum does not match.")
+            return cls(TaskInfo.model_validate(header["info"]), tensors)
+        except ValidationError as error:
+            raise LynxError(f"The task file {path} is damaged: {describe_problems(error)}") from error
+        except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:
+            raise LynxError(f"{path} is damaged, or is not a det-lynx task file ({error}).") from error
+
+
+def refuse_newer_format(version: int, path: Path) -> None:
+    if version > FORMAT_VERSION:
+        raise LynxError(
+            f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade det-lynx."
+        )
+
+
+def _checksum(info: object, tensors: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(json.dumps(info, sort_keys=True).encode())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,105 @@
+"""The trunk's outputs on disk, so that it runs once per view however many steps, tasks and runs follow."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from det_lynx.data.augment import View
+from det_lynx.data.images import load_image
+from det_lynx.data.records import Objects
+from det_lynx.detectors.protocol import Detector, Features, Pixels
+from det_lynx.files import cache_folder, write_atomically
+from det_lynx.prefetch import batches, prefetched
+from det_lynx.progress import log, track
+
+DISK_RESERVE_BYTES = 2**30  # left free, so that the cache is never why a task cannot be saved
+
+
+class FeatureCache:
+    """An entry is named by a hash of the very pixels that the trunk saw, so it cannot be stale.
+
+    Past the size cap, entries that this run has not used go first, oldest first. After those, the
+    overflow is recomputed whenever it is needed.
+    """
+
+    def __init__(self, detector: Detector, needs: Collection[str], max_gb: float) -> None:
+        self._detector, self._needs = detector, frozenset(needs)
+        self._folder = cache_folder("features")
+        self._opened = time.time()
+        self._seen: dict[View, tuple[Path, Objects]] = {}
+        entries = []
+        for path in self._folder.iterdir():
+            with suppress(FileNotFoundError):  # another run shares the folder
+                entries.append((path.stat().st_mtime, path.stat().st_size, path))
+        self._oldest_last = sorted(entries, reverse=True)
+        used = sum(size for _, size, _ in entries)
+        self._room = min(max_gb * 1e9 - used, shutil.disk_usage(self._folder).free - DISK_RESERVE_BYTES)
+        self._full = False
+
+    def fill(self, views: Sequence[View], description: str) -> None:
+        """Compute what is missing, in batches and with decoding overlapped, for as long as there is room."""
+        new = [view for view in views if view not in self._seen]
+        rendered = track(prefetched(self._render(new)), description, len(new))
+        missing = ((path, pixels) for path, pixels in rendered if self._load(path) is None)
+        for batch in batches(missing, self._detector.runtime.batch_size):
+            if self._full:
+                break
+            self._compute(batch)
+
+    def __getitem__(self, view: View) -> tuple[Features, Objects]:
+        """A view's features, and its true objects in fractions of the view."""
+        features = self._load(self._seen[view][0]) if view in self._seen else None
+        if features is None:
+            [(path, pixels)] = self._render([view])
+            features = self._load(path) or self._compute([(path, pixels)])[0]
+        return features, self._seen[view][1]
+
+    def _render(self, views: Sequence[View]) -> Iterator[tuple[Path, Pixels]]:
+        for sample, its_views in groupby(views, lambda view: view.sample):
+            image = load_image(sample.path)
+            for view in its_views:
+                part, objects = view.render(image)
+                pixels = self._detector.preprocess(part)
+                digest = hashlib.sha256(self._detector.trunk_key.encode())
+                digest.update(pixels.data)
+                path = self._folder / f"{digest.hexdigest()}.safetensors"
+                self._seen[view] = path, objects.scaled(1 / part.width, 1 / part.height)
+                yield path, pixels
+
+    def _load(self, path: Path) -> Features | None:
+        try:
+            features = load_file(path, device=str(self._detector.runtime.device))
+            os.utime(path)
+        except (OSError, RuntimeError, SafetensorError):  # never written, evicted or damaged
+            return None
+        return features if self._needs <= features.keys() else None
+
+    def _compute(self, batch: Sequence[tuple[Path, Pixels]]) -> list[Features]:
+        computed = self._detector.trunk([pixels for _, pixels in batch], self._needs)
+        for (path, _), features in zip(batch, computed, strict=True):
+            if not self._full:
+                self._store(path, save(features))
+        return computed
+
+    def _store(self, path: Path, content: bytes) -> None:
+        while self._room < len(content) and self._oldest_last:
+            _, size, old = self._oldest_last.pop()
+            with suppress(OSError):
+                if old.stat().st_mtime < self._opened:
+                    old.unlink()
+                    self._room += size
+        with suppress(OSError):  # a full disk is one more way to have no room
+            if self._room >= len(content):
+                write_atomically(path, content)
+                self._room -= len(content)
+                return
+        self._full = True
+        log.warning("The feature cache is full (runtime.cache_gb), so the other images are recomputed.")

@@ -1,0 +1,167 @@
+"""Learning one task from labelled images. `learn` and `train` both come here."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from det_lynx.config import LearnConfig, TrainSettings, prompt_for
+from det_lynx.data.augment import View
+from det_lynx.data.records import Sample
+from det_lynx.data.tiles import Tiling, choose_tiling, objects_in, windows
+from det_lynx.detectors.protocol import Detector, Example, Target
+from det_lynx.errors import LynxError
+from det_lynx.evaluation.ap import mean_ap
+from det_lynx.inference.tasks import Task
+from det_lynx.progress import log
+from det_lynx.store.task_file import MAX_CLASSES, TaskFile, TaskInfo
+from det_lynx.training import loop
+from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.processes import Processes
+from det_lynx.training.scoring import Scorer
+from det_lynx.training.thresholds import USUAL, choose_threshold
+
+WANTED_VIEWS, MOST_VARIANTS = 400, 8
+EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base knows nothing of
+LEAST_NOVELTY = 0.1
+STATISTICS_VIEWS = 500  # more would not change a mean or a covariance
+
+
+def count_boxes(samples: Sequence[Sample]) -> Counter[str]:
+    """The boxes of each class that can be learned from."""
+    return Counter(label for one in samples for label in one.objects.take(~one.objects.ignored).labels)
+
+
+def check_learnable(classes: Sequence[str], samples: Sequence[Sample]) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise LynxError(
+            f"A task holds up to {MAX_CLASSES} classes, not {len(classes)}. Divide them among several tasks."
+        )
+    counts = count_boxes(samples)
+    if missing := [name for name in classes if not counts[name]]:
+        raise LynxError(f"The training images have no box of {', '.join(map(repr, missing))} to learn from.")
+
+
+class Examples:
+    """A task's training views, each read from the cache when it is asked for."""
+
+    def __init__(self, views: Sequence[View], classes: Sequence[str], cache: FeatureCache) -> None:
+        self._views, self._cache = views, cache
+        self._index_of = {name: index for index, name in enumerate(classes)}
+
+    def __getitem__(self, index: int) -> Example:
+        features, objects = self._cache[self._views[index]]
+        # The one gate between labels and the loss: every other class's objects are background.
+        objects = objects.only(self._index_of)
+        classes = torch.tensor([self._index_of[label] for label in objects.labels], dtype=torch.long)
+        parts = (objects.boxes, classes, objects.ignored, objects.crowd)
+        device = next(iter(features.values())).device
+        return Example(features, Target(*(torch.as_tensor(part, device=device) for part in parts)))
+
+
+class Learner:
+    def __init__(
+        self, detector: Detector, config: LearnConfig, cache: FeatureCache, processes: Processes
+    ) -> None:
+        self._detector, self._config, self._cache, self._processes = detector, config, cache, processes
+
+    def learn(
+        self,
+        name: str,
+        classes: Sequence[str],
+        samples: Sequence[Sample],
+        *,
+        start: TaskFile | None = None,
+        checkpoint: Path | None = None,
+        on_step: Callable[[Mapping[str, float]], None] | None = None,
+    ) -> TaskFile:
+        """Learn `classes` from all of `samples`. The adapters begin neutral, or as those of `start`."""
+        check_learnable(classes, samples)
+        config, settings = self._config, self._config.train
+        tiling = choose_tiling([sample.only(classes) for sample in samples]) if settings.tiles else None
+        if tiling:
+            log.info("%s: the objects are small or many, so it works on tiles of %d px.", name, tiling.size)
+        views = _views(samples, tiling, settings)
+        self._cache.fill(self._processes.share(views), f"{name}: trunk")
+        self._processes.gather([])  # on one machine, the others' features are now in the cache too
+        examples = Examples(views, classes, self._cache)
+        plain = [index for index, view in enumerate(views) if view.variant == 0]
+        prompts = {label: prompt_for(label, config.prompts) for label in classes}
+        scorer = Scorer(samples, self._cache, self._processes)
+        novelty = settings.novelty
+        if novelty == "auto":
+            # Where the base is already good, the gradient is mostly noise, and following it far does harm.
+            base = replace(Task.zero_shot(self._detector, name, prompts), tiling=tiling)
+            known = mean_ap(scorer.curves(scorer.score([base], f"{name}: zero-shot"), classes)) or 0
+            novelty = max(1 - known / 100, LEAST_NOVELTY)
+
+        # Seeded by the classes, so that a task does not depend on what was learned before it.
+        seed = zlib.crc32(ascii((config.seed, list(classes))).encode())
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            tail = self._detector.new_tail(list(prompts.values()), config)
+        if start:
+            tail.load_adapters(start.tensors)
+        spread = plain[:: math.ceil(len(plain) / STATISTICS_VIEWS)]
+        tail.prepare((examples[index] for index in spread), novelty)
+
+        objects_a_view = fmean(
+            len(objects_in(view.sample.only(classes), view.window, tiling)) for view in views
+        )
+        # A constant divisor: one that followed each batch would weigh the objects of sparse images most.
+        objects_a_batch = settings.batch_size * max(1, objects_a_view)
+        loop.train(
+            groups=tail.parameter_groups(settings, novelty),
+            loss_of=lambda batch: tail.loss([examples[index] for index in batch], settings) / objects_a_batch,
+            batch_order=loop.shuffled_batches(len(views), settings.batch_size, seed),
+            steps=_steps(len(plain), settings, novelty),
+            processes=self._processes,
+            description=f"{name}: training",
+            checkpoint=checkpoint,
+            on_step=on_step,
+        )
+        info = TaskInfo(
+            adapter=config.adapter,
+            head=config.head,
+            name=name,
+            base=self._detector.identity,
+            classes=tuple(classes),
+            prompts=tuple(prompts.values()),
+            thresholds=(USUAL,) * len(classes),
+            tiling=tiling,
+        )
+        return self._with_thresholds(TaskFile(info, _checked(tail.values(), name)), scorer)
+
+    def _with_thresholds(self, file: TaskFile, scorer: Scorer) -> TaskFile:
+        """Chosen for the task as it is stored, since storing rounds its values."""
+        task = Task.load(self._detector, file)
+        curves = scorer.curves(scorer.score([task], f"{task.name}: thresholds"), task.classes)
+        thresholds = tuple(choose_threshold(curves[name]) for name in task.classes)
+        return replace(file, info=file.info.model_copy(update={"thresholds": thresholds}))
+
+
+def _views(samples: Sequence[Sample], tiling: Tiling | None, settings: TrainSettings) -> list[View]:
+    parts = [(sample, window) for sample in samples for window in windows(*sample.size, tiling)]
+    variants = settings.views
+    if variants == "auto":
+        variants = min(max(round(WANTED_VIEWS / len(parts)), 1), MOST_VARIANTS)
+    return [View(*part, tiling, variant, settings.mirror) for part in parts for variant in range(variants)]
+
+
+def _steps(plain_views: int, settings: TrainSettings, novelty: float) -> int:
+    if settings.steps != "auto":
+        return settings.steps
+    steps = min(max(EPOCHS * plain_views / settings.batch_size, FEWEST_STEPS), MOST_STEPS)
+    return round(steps * math.sqrt(novelty))
+
+
+def _checked(values: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
+    if not all(np.isfinite(value).all() for value in values.values()):
+        raise LynxError(f"{name}: the learned values are not finite. Lower the rates under train.")
+    return values

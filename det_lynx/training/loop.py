@@ -1,0 +1,93 @@
+"""The one training loop. It knows parameters, batches and a loss, and nothing of the model."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, count, islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from det_lynx.errors import LynxError
+from det_lynx.files import replacing
+from det_lynx.prefetch import batches
+from det_lynx.progress import track
+from det_lynx.training.processes import Processes
+
+WARMUP_STEPS = 10
+CHECKPOINT_SECONDS = 30
+
+
+def shuffled_batches(examples: int, size: int, seed: int) -> Iterator[list[int]]:
+    """Indices, epoch after epoch. They depend on the seed alone, so a resumed run sees the same ones."""
+    epochs = (np.random.default_rng([seed, epoch]).permutation(examples).tolist() for epoch in count())
+    return batches(chain.from_iterable(epochs), size)
+
+
+def train(
+    *,
+    groups: Sequence[tuple[Sequence[nn.Parameter], float]],
+    loss_of: Callable[[Sequence[int]], Tensor],
+    batch_order: Iterator[list[int]],
+    steps: int,
+    processes: Processes,
+    description: str,
+    checkpoint: Path | None = None,
+    on_step: Callable[[Mapping[str, float]], None] | None = None,
+) -> None:
+    """Run Adam with a warm-up and cosine decay over `groups` of (parameters, peak rate).
+
+    `loss_of` takes some of a batch's indices. Its results for the parts of a batch must add up to the
+    batch's loss, which is what makes several processes equal to one.
+    """
+    parameters = [parameter for members, _ in groups for parameter in members]
+    optimizer = torch.optim.Adam(
+        [{"params": members} for members, _ in groups], betas=(0.9, 0.99), fused=True
+    )
+    first = _restore(checkpoint, parameters, optimizer, processes)
+    saved_at = time.monotonic()
+    for step, batch in track(enumerate(islice(batch_order, first, steps), first), description, steps - first):
+        pace = min(1, (step + 1) / WARMUP_STEPS) * (1 + math.cos(math.pi * step / steps)) / 2
+        for group, (_, rate) in zip(optimizer.param_groups, groups, strict=True):
+            group["lr"] = rate * pace
+        own = processes.share(batch)
+        loss = loss_of(own) if own else parameters[0].sum() * 0
+        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+        loss = loss.detach()
+        processes.add_up([loss, *gradients])
+        if not (loss + torch.nn.utils.get_total_norm(gradients)).isfinite():
+            raise LynxError(
+                f"{description}: the loss or its gradient is not finite at step {step + 1}. "
+                "Lower the rates under train, or use runtime.precision=fp32."
+            )
+        for parameter, gradient in zip(parameters, gradients, strict=True):
+            parameter.grad = gradient.contiguous()
+        optimizer.step()
+        if on_step:
+            on_step({"step": step + 1, "loss": loss.item()})
+        if checkpoint and processes.is_main and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+            with replacing(checkpoint) as partial, partial.open("wb") as stream:
+                torch.save((step + 1, parameters, optimizer.state_dict()), stream)
+            saved_at = time.monotonic()
+
+
+def _restore(
+    checkpoint: Path | None,
+    parameters: Sequence[nn.Parameter],
+    optimizer: torch.optim.Optimizer,
+    processes: Processes,
+) -> int:
+    """The number of steps already taken."""
+    found = checkpoint and processes.is_main and checkpoint.exists()
+    state = processes.from_main(
+        torch.load(checkpoint, "cpu", weights_only=True) if checkpoint and found else None
+    )
+    if state is None:
+        return 0
+    step, values, optimizer_state = state
+    for parameter, value in zip(parameters, values, strict=True):
+        parameter.data.copy_(value)
+    optimizer.load_state_dict(optimizer_state)
+    return int(step)

@@ -1,0 +1,62 @@
+"""Scoring tasks on labelled images, beside the base's zero-shot figures, and writing the report."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from det_lynx.data.records import Sample
+from det_lynx.detectors.protocol import Detector
+from det_lynx.evaluation.results import Pass, Stage, summarise_run, write_results
+from det_lynx.inference.tasks import Task
+from det_lynx.progress import log
+from det_lynx.reporting.report import write_report
+from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.processes import Processes
+from det_lynx.training.scoring import Scorer
+
+
+def evaluate(
+    detector: Detector,
+    tasks: Sequence[Task],
+    samples: Sequence[Sample],
+    out: Path,
+    cache_gb: float,
+    about: dict[str, Any],
+) -> dict[str, Any]:
+    processes = Processes(detector.runtime)
+    cache = FeatureCache(detector, frozenset().union(*(task.tail.needs for task in tasks)), cache_gb)
+    stage = Scorer(samples, cache, processes).score(tasks, "Scoring")
+    return report(out, detector, tasks, [stage], samples, cache, processes, about)
+
+
+def report(
+    out: Path,
+    detector: Detector,
+    tasks: Sequence[Task],
+    stages: Sequence[Stage],
+    samples: Sequence[Sample],
+    cache: FeatureCache,
+    processes: Processes,
+    about: dict[str, Any],
+) -> dict[str, Any]:
+    """Score the base zero-shot, write the report and the result files, and return `metrics.json`."""
+    twins = [Task.zero_shot(detector, task.name, task.prompts) for task in tasks]
+    zero_shot = Scorer(samples, cache, processes).score(twins, "Zero-shot")
+    if not processes.is_main:
+        return processes.from_main({})
+    log.info("Computing the figures and the report.")
+    results = summarise_run(
+        samples=samples,
+        tasks={task.name: task.classes for task in tasks},
+        stages=stages,
+        zero_shot=Pass(zero_shot.task_free, zero_shot.localisation),
+        about=about
+        | {"images": len(samples), "base": str(detector.identity), "runtime": str(detector.runtime)},
+    )
+    thresholds: dict[str, float] = {}
+    for task in tasks:
+        thresholds |= {name: min(value, thresholds.get(name, 1)) for name, value in task.thresholds.items()}
+    write_report(results, out / "report.html", thresholds)
+    write_results(results, out)
+    log.info("The report is %s.", out / "report.html")
+    return processes.from_main(results.metrics)

@@ -1,0 +1,67 @@
+"""Saving a stream of detections as labels or as overlays."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from det_lynx.data.paths import output_path, output_paths
+from det_lynx.data.records import Objects, Result, Sample
+from det_lynx.data.sources import Frame, Source, Unreadable
+from det_lynx.data.writers import Writer, check_writable
+from det_lynx.errors import LynxError
+from det_lynx.files import replacing
+from det_lynx.progress import log
+from det_lynx.reporting.overlay import draw_overlay
+
+Found = Iterable[tuple[Frame | Unreadable, Objects]]
+
+
+def result_of(frame: Frame | Unreadable, objects: Objects) -> Result:
+    if isinstance(frame, Unreadable):
+        log.warning("Skipped %s", frame.reason)
+        return Result(frame.name, 0, 0, objects, frame.reason)
+    return Result(frame.name, *frame.image.size, objects)
+
+
+def save_labels(found: Found, writer: Writer) -> Iterator[Result]:
+    with writer:
+        for frame, objects in found:
+            if isinstance(frame, Frame):
+                writer.add(Sample(frame.path or Path(frame.name), frame.name, *frame.image.size, objects))
+            yield result_of(frame, objects)
+
+
+class Overlays:
+    """One picture for each image, or one video for a video."""
+
+    def __init__(self, source: Source, out: Path, *, overwrite: bool) -> None:
+        self._out, self._fps = out, source.fps
+        self._video = output_path(out, f"{source.files[0].stem}.mp4", "") if source.fps else None
+        paths = [self._video] if self._video else output_paths(out, map(_drawable, source.names), "")
+        originals = {path.resolve() for path in source.files}
+        if clash := next((path for path in paths if path.resolve() in originals), None):
+            raise LynxError(f"An overlay would replace its own source, {clash}. Choose another folder.")
+        check_writable(paths, overwrite=overwrite)
+
+    def save(self, found: Found, classes: Sequence[str], truths: dict[Path, Objects]) -> Iterator[Result]:
+        with ExitStack() as stack:
+            if self._video and self._fps:
+                from det_lynx.data.video import video_writer  # OpenCV is slow to import
+
+                add_frame = stack.enter_context(video_writer(self._video, self._fps))
+            for frame, objects in found:
+                if isinstance(frame, Frame):
+                    truth = truths.get(frame.path.resolve()) if frame.path else None
+                    overlay = draw_overlay(frame.image, objects, truth, classes=classes)
+                    if self._video:
+                        add_frame(overlay)
+                    else:
+                        with replacing(output_path(self._out, _drawable(frame.name), "")) as partial:
+                            overlay.save(partial, quality=92, compress_level=1)
+                yield result_of(frame, objects)
+
+
+def _drawable(name: str) -> str:
+    """The name, with an extension added if its own format would not suit a colour picture."""
+    suits = Path(name).suffix.lower() in (".jpg", ".jpeg", ".png", ".webp")
+    return name if suits else f"{name}.jpg"

@@ -1,0 +1,65 @@
+import shutil
+
+import pytest
+import tiny
+
+from det_lynx import Model
+from det_lynx.config import RuntimeSettings
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DET_LYNX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    return tiny.make_base(tmp_path_factory.mktemp("base") / "tiny")
+
+
+@pytest.fixture(scope="session")
+def settings(base):
+    """Quick, and the same on any hardware."""
+    return {
+        "base": str(base),
+        "runtime.device": "cpu",
+        "runtime.engine": "torch",
+        "runtime.precision": "fp32",
+        "adapter.mixing": 8,
+        "train.steps": 60,
+        "train.views": 1,
+        "train.query_rate": 0.03,
+    }
+
+
+@pytest.fixture(scope="session")
+def arguments(settings):
+    return [f"{key}={value}" for key, value in settings.items()]
+
+
+@pytest.fixture(scope="session")
+def detector(base):
+    from det_lynx.detectors.bases import open_detector
+    from det_lynx.hardware import Runtime
+
+    return open_detector(str(base), Runtime.choose(RuntimeSettings(device="cpu", engine="torch", precision="fp32")))
+
+
+@pytest.fixture(scope="session")
+def squares(tmp_path_factory):
+    return tiny.make_dataset(tmp_path_factory.mktemp("squares"), list(tiny.COLOURS))
+
+
+@pytest.fixture(scope="session")
+def taught(tmp_path_factory, settings, squares):
+    """A model folder with the task "warm". Tests that change it take `model`."""
+    path = tmp_path_factory.mktemp("taught") / "model"
+    Model(path, settings).learn(squares, name="warm", classes=["red", "yellow"])
+    return path
+
+
+@pytest.fixture
+def model(tmp_path, taught, settings):
+    return Model(shutil.copytree(taught, tmp_path / "model"), settings)

@@ -1,0 +1,91 @@
+"""A real OWL-ViT with a few thousand random weights, and pictures simple enough for it to learn."""
+
+import json
+import zlib
+
+import numpy as np
+from PIL import Image, ImageDraw
+from safetensors.numpy import save_file
+
+from det_lynx.data.records import Objects, Sample
+from det_lynx.data.writers import open_writer
+
+COLOURS = {"red": (220, 30, 30), "green": (30, 200, 60), "blue": (40, 60, 230), "yellow": (235, 220, 40)}
+
+
+def make_base(folder, seed=0):
+    from tokenizers.pre_tokenizers import ByteLevel
+    from transformers import OwlViTConfig, OwlViTForObjectDetection
+
+    letters = sorted(ByteLevel.alphabet())
+    tokens = [*letters, *(f"{letter}</w>" for letter in letters), "<|startoftext|>", "<|endoftext|>"]
+    tower = {"intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
+    special = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
+    config = OwlViTConfig(
+        text_config=tower | special | {"hidden_size": 24, "vocab_size": len(tokens), "max_position_embeddings": 32},
+        vision_config=tower | {"hidden_size": 32, "image_size": 96, "patch_size": 16},
+        projection_dim=24,
+    )
+    folder.mkdir(parents=True)
+    config.to_json_file(folder / "config.json", use_diff=False)
+    shapes = {name: tuple(value.shape) for name, value in OwlViTForObjectDetection(config).state_dict().items()}
+    save_file({name: _weights(name, shape, seed) for name, shape in shapes.items()}, folder / "model.safetensors")
+    processor = {"image_mean": [0.5, 0.45, 0.4], "image_std": [0.27, 0.26, 0.28], "size": [96, 96], "resample": 3}
+    for name, content in {
+        "preprocessor_config.json": processor,
+        "vocab.json": {token: index for index, token in enumerate(tokens)},
+        "tokenizer_config.json": {"tokenizer_class": "CLIPTokenizer"},
+    }.items():
+        (folder / name).write_text(json.dumps(content))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    return folder
+
+
+def _weights(name, shape, seed):
+    # NumPy's legacy generator never changes, so the base keeps the fingerprint that stored tasks ask for.
+    noise = np.random.RandomState(zlib.crc32(f"{name} {seed}".encode())).standard_normal(shape)
+    if len(shape) > 1:
+        quiet = any(part in name for part in ("dense2", "logit_s", "position", "out_proj", "fc2"))
+        values = noise / np.sqrt(np.prod(shape[1:])) * (0.2 if quiet else 1)
+    else:
+        offsets = {"logit_scale.bias": 9, "logit_shift.bias": -0.5, "class_embedding": 0}
+        usual = 1 if "norm" in name and name.endswith("weight") else 0
+        values = next((offsets[end] for end in offsets if name.endswith(end)), usual) + 0.05 * noise
+    return np.asarray(values, np.float32)
+
+
+def draw_scene(names, random, *, cells=6, cell=16, background=(128, 128, 128)):
+    """A square for each name, each on a cell of its own."""
+    noise = random.integers(-6, 7, (cells * cell, cells * cell, 3))
+    image = Image.fromarray((noise + background).clip(0, 255).astype(np.uint8))
+    boxes = []
+    for name, place in zip(names, random.choice((cells - 1) ** 2, len(names), replace=False), strict=True):
+        left, top = (cell * index + cell // 4 for index in divmod(int(place), cells - 1))
+        ImageDraw.Draw(image).rectangle([left, top, left + cell - 1, top + cell - 1], COLOURS[name])
+        boxes.append([left, top, left + cell, top + cell])
+    return image, Objects.of(boxes, names)
+
+
+def make_dataset(folder, classes, *, train=16, val=8, per_image=2, seed=0, **scene):
+    """In VOC format, with a folder for each split."""
+    random = np.random.default_rng(seed)
+    for split, count in (("train", train), ("val", val)):
+        with open_writer("voc", folder / split, classes) as writer:
+            for index in range(count):
+                names = [classes[(index + offset) % len(classes)] for offset in range(per_image)]
+                image, objects = draw_scene(names, random, **scene)
+                path = folder / split / f"{split}{index}.png"
+                writer.add(Sample(path, path.name, *image.size, objects))
+                image.save(path)
+    return folder
+
+
+def same(first, second):
+    """Whether two lists of results hold the very same boxes, of which there must be some."""
+    assert sum(len(result.objects) for result in first)
+    return all(
+        a.objects.labels == b.objects.labels
+        and np.array_equal(a.objects.boxes, b.objects.boxes)
+        and np.array_equal(a.objects.scores, b.objects.scores)
+        for a, b in zip(first, second, strict=True)
+    )
