@@ -36,10 +36,10 @@ class Settings(BaseModel):
 
 class AdapterSettings(Settings):
     kind: Literal["spectral", "lora", "full", "none"] = "spectral"
-    blocks: int = Field(1, ge=0)
+    blocks: int = Field(default=1, ge=0)
     layers: Literal["mlp", "all"] = "mlp"
-    mixing: int = Field(48, ge=0, le=1024)
-    rank: int = Field(8, ge=1, le=1024)
+    mixing: int = Field(default=48, ge=0, le=1024)
+    rank: int = Field(default=8, ge=1, le=1024)
 
 
 class HeadSettings(Settings):
@@ -77,7 +77,7 @@ class TrainSettings(Settings):
     full_rate: Rate = 1e-4
     query_rate: Rate = 4e-3
     bias_rate: Rate = 1e-2
-    l1_weight: float = Field(1, ge=0)
+    l1_weight: float = Field(default=1, ge=0)
     views: Annotated[int, Field(ge=1, le=100)] | Auto = "auto"
     mirror: bool = False
     tiles: bool = True
@@ -87,12 +87,12 @@ class RuntimeSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     engine: Literal["auto", "openvino", "torch"] = "auto"
-    cache_gb: float = Field(20, ge=0)
+    cache_gb: float = Field(default=20, ge=0)
 
 
 class LearnConfig(TailSettings):
     base: str = "google/owlvit-base-patch32"
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     prompts: dict[str, str] = {}
     train: TrainSettings = TrainSettings()
     runtime: RuntimeSettings = RuntimeSettings()

@@ -44,7 +44,9 @@ def detector(base):
     from det_lynx.detectors.bases import open_detector
     from det_lynx.hardware import Runtime
 
-    return open_detector(str(base), Runtime.choose(RuntimeSettings(device="cpu", engine="torch", precision="fp32")))
+    return open_detector(
+        str(base), Runtime.choose(RuntimeSettings(device="cpu", engine="torch", precision="fp32"))
+    )
 
 
 @pytest.fixture(scope="session")

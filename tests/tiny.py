@@ -22,15 +22,26 @@ def make_base(folder, seed=0):
     tower = {"intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
     special = {"bos_token_id": len(tokens) - 2, "eos_token_id": len(tokens) - 1}
     config = OwlViTConfig(
-        text_config=tower | special | {"hidden_size": 24, "vocab_size": len(tokens), "max_position_embeddings": 32},
+        text_config=tower
+        | special
+        | {"hidden_size": 24, "vocab_size": len(tokens), "max_position_embeddings": 32},
         vision_config=tower | {"hidden_size": 32, "image_size": 96, "patch_size": 16},
         projection_dim=24,
     )
     folder.mkdir(parents=True)
     config.to_json_file(folder / "config.json", use_diff=False)
-    shapes = {name: tuple(value.shape) for name, value in OwlViTForObjectDetection(config).state_dict().items()}
-    save_file({name: _weights(name, shape, seed) for name, shape in shapes.items()}, folder / "model.safetensors")
-    processor = {"image_mean": [0.5, 0.45, 0.4], "image_std": [0.27, 0.26, 0.28], "size": [96, 96], "resample": 3}
+    shapes = {
+        name: tuple(value.shape) for name, value in OwlViTForObjectDetection(config).state_dict().items()
+    }
+    save_file(
+        {name: _weights(name, shape, seed) for name, shape in shapes.items()}, folder / "model.safetensors"
+    )
+    processor = {
+        "image_mean": [0.5, 0.45, 0.4],
+        "image_std": [0.27, 0.26, 0.28],
+        "size": [96, 96],
+        "resample": 3,
+    }
     for name, content in {
         "preprocessor_config.json": processor,
         "vocab.json": {token: index for index, token in enumerate(tokens)},

@@ -15,9 +15,10 @@ class Domain(NamedTuple):
     centre: Tensor  # (E,)
     axes: Tensor  # (rank, E), orthonormal
     typical: Tensor  # (), the median distance of the task's own objects
+    names: Tensor  # (C, E), unit length: what sets each class name apart from names in general
 
     @classmethod
-    def fit(cls, objects: Tensor, scenery: Tensor) -> Self:
+    def fit(cls, objects: Tensor, scenery: Tensor, names: Tensor) -> Self:
         """From the embeddings (n, E) of patches on true objects, and (m, E) of patches anywhere."""
         shares = ((objects, 1 - SCENERY_SHARE), (scenery, SCENERY_SHARE))
         weights = torch.cat([torch.full_like(part[:, 0], share / len(part)) for part, share in shares])
@@ -25,7 +26,7 @@ class Domain(NamedTuple):
         centre = weights @ patches
         spread = (patches - centre).T * weights @ (patches - centre)
         axes = torch.linalg.eigh(spread.double()).eigenvectors.T[-min(RANK, len(centre) // 2) :]
-        domain = cls(centre, axes.float(), centre.new_ones(()))
+        domain = cls(centre, axes.float(), centre.new_ones(()), names)
         return domain._replace(typical=domain.distances(objects).median())
 
     def distances(self, embeddings: Tensor) -> Tensor:

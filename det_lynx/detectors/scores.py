@@ -7,7 +7,7 @@ from det_lynx.config import Loss
 
 
 def with_background(logits: Tensor) -> Tensor:
-    """(K, C) to (K, C + 1). The background's logit is 0, so a lone class scores as the base's sigmoid does."""
+    """(K, C) to (K, C + 1). With the background's logit at 0, a lone class scores as in the base."""
     return F.pad(logits, (0, 1))
 
 

@@ -2,7 +2,8 @@
 
 A task alone cannot tell a foreign image from its own under a new camera: both are far from what it saw.
 So a task gives way only where a patch is unusual for it *and* another task knows that patch much better.
-Everywhere else its scores are untouched, bit for bit.
+Everywhere else its scores are untouched, bit for bit. Nor does a class give way to a task with a class of a
+kindred name: on a building site, "person" and "worker" are both right.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from det_lynx.inference.tasks import Task
 # From no effect to silence, in a task's distance over the nearest task's, and over its own typical one.
 FURTHER_THAN_ANOTHER = (1.1, 1.35)
 FURTHER_THAN_USUAL = (1.25, 1.45)
+KINDRED = 0.4  # a cosine of names: "worker" and "person" have 0.54, "jellyfish" and "platelets" 0.14
 
 
 @torch.inference_mode()
@@ -29,7 +31,7 @@ def give_way(
         return gated
     embeddings = features["embeddings"].float()
     distances = {task: domain.distances(embeddings).cpu() for task, domain in domains.items()}
-    nearest = torch.stack(list(distances.values())).amin(dim=0)
+    nearest, owners = torch.stack(list(distances.values())).min(dim=0)
     for task in predictions.keys() & domains.keys():
         prediction = predictions[task]
         own = distances[task][prediction.patches]
@@ -38,8 +40,11 @@ def give_way(
             _ramp(own / domains[task].typical.item(), *FURTHER_THAN_USUAL),
         )
         if doubt.any():
-            scores = prediction.scores * (1 - doubt[:, None])
-            gated[task] = Prediction(*(part[doubt < 1] for part in prediction._replace(scores=scores)))
+            kindred = torch.stack(
+                [(domains[task].names @ other.names.T).amax(1) for other in domains.values()]
+            )
+            trust = 1 - doubt[:, None] * (kindred.cpu() < KINDRED)[owners[prediction.patches]]
+            gated[task] = prediction._replace(scores=prediction.scores * trust)
     return gated
 
 

@@ -22,6 +22,7 @@ def select(prediction: Prediction, thresholds: Tensor) -> tuple[Tensor, Tensor, 
     """Boxes (n, 4) in fractions of the view, scores (n,) and classes (n,), best first."""
     pairs = prediction.scores.flatten()
     order = pairs.argsort(descending=True)[:MOST_PAIRS]
+    order = order[pairs[order] > 0]  # a task that gave way has found nothing there
     scores, classes = pairs[order], order % len(thresholds)
     boxes = prediction.boxes[order // len(thresholds)].clamp(0, 1)
 

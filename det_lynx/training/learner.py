@@ -27,7 +27,7 @@ from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
 from det_lynx.training.thresholds import USUAL, choose_threshold
 
-WANTED_VIEWS, MOST_VARIANTS = 400, 8
+WANTED_VIEWS, MOST_VARIANTS = 300, 8
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base knows nothing of
 LEAST_NOVELTY = 0.1
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance

@@ -29,7 +29,9 @@ def test_spectral_layer_and_its_gradient_match_the_formula(rows, columns, mixing
 
     actual = layer(inputs)
     torch.testing.assert_close(actual, expected.float(), atol=1e-4, rtol=1e-4)
-    ours, direct = (torch.autograd.grad((out * probe).sum(), list(layer.parameters())) for out in (actual, expected))
+    ours, direct = (
+        torch.autograd.grad((out * probe).sum(), list(layer.parameters())) for out in (actual, expected)
+    )
     torch.testing.assert_close(ours, direct, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(layer.singular_values().sum(), sigma.sum().float())
 

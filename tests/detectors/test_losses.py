@@ -26,7 +26,9 @@ def test_matching_is_one_to_one_and_best_overall():
     ("loss", "class_loss"), [("cross_entropy", 2 * math.log(3)), ("focal", 4 * 0.25 * math.log(2))]
 )
 def test_a_worked_loss(loss, class_loss):
-    total, _ = detection_loss(torch.zeros(2, 2), torch.tensor([LEFT, RIGHT]), target([[0, 0, 0.2, 1.0]], [1]), loss, 2)
+    total, _ = detection_loss(
+        torch.zeros(2, 2), torch.tensor([LEFT, RIGHT]), target([[0, 0, 0.2, 1.0]], [1]), loss, 2
+    )
     assert total.item() == pytest.approx(class_loss + (1 - 0.5) + 2 * 0.2, abs=1e-5)
 
 

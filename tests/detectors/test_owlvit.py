@@ -27,7 +27,9 @@ def reference(base, revision=None):
         for part in (OwlViTForObjectDetection, AutoTokenizer, OwlViTImageProcessorPil)
     )
     with torch.no_grad():
-        outputs = model(**tokenizer(PROMPTS, padding=True, return_tensors="pt"), **processor(IMAGE, return_tensors="pt"))
+        outputs = model(
+            **tokenizer(PROMPTS, padding=True, return_tensors="pt"), **processor(IMAGE, return_tensors="pt")
+        )
     return box_convert(outputs.pred_boxes[0], "cxcywh", "xyxy"), outputs.logits[0]
 
 
@@ -45,7 +47,9 @@ def predict(detector, tail):
 
 def assert_like(prediction, boxes, logits, tolerance):
     torch.testing.assert_close(prediction.boxes, boxes[prediction.patches], atol=tolerance, rtol=0)
-    torch.testing.assert_close(prediction.scores.logit(), logits[prediction.patches], atol=10 * tolerance, rtol=0)
+    torch.testing.assert_close(
+        prediction.scores.logit(), logits[prediction.patches], atol=10 * tolerance, rtol=0
+    )
 
 
 @pytest.mark.parametrize("scout", [False, True])
@@ -73,7 +77,9 @@ def test_the_real_base_with_the_default_runtime_gives_transformers_outputs():
 def test_other_runtimes_agree_within_a_tolerance(base, detector, engine, precision, tolerance):
     runtime = replace(detector.runtime, engine=engine, precision=precision)
     # The second detector finds the compiled model in the cache.
-    first, second = (predict(other, neutral(other)) for other in (open_detector(str(base), runtime) for _ in "12"))
+    first, second = (
+        predict(other, neutral(other)) for other in (open_detector(str(base), runtime) for _ in "12")
+    )
     assert_like(first, *reference(base), tolerance=tolerance)
     assert first.boxes.dtype == first.scores.dtype == torch.float32
     assert torch.equal(first.scores, second.scores)
@@ -84,7 +90,9 @@ def test_openvino_loads_without_its_telemetry(tmp_path):
         "import sys; from det_lynx.hardware import import_openvino; import_openvino().Core();"
         "print([name for name in sys.modules if 'telemetry' in name and 'openvino' in name])"
     )
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | {"HOME": str(tmp_path)})
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | {"HOME": str(tmp_path)}
+    )
     assert done.stdout.strip() == "[]", done.stderr
 
 

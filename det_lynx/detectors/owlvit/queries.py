@@ -19,6 +19,11 @@ FAINT_LOGIT = -3.0  # below this the base does not see a thing at all
 SYNONYM_MARGIN, SYNONYM_SHARE = 1.0, 0.3
 
 
+def everyday_prompts() -> list[str]:
+    words = re.split(r", |\n", Path(__file__).with_name("everyday_objects.txt").read_text().strip())
+    return [prompt_for(word, {}) for word in words]
+
+
 class Queries(nn.Module):
     """`start` is (C, E + 2): each class's vector, its offset to a patch's shift, and its bias."""
 
@@ -74,8 +79,7 @@ class Rivals(NamedTuple):
     @classmethod
     def choose(cls, own: Tensor, objects: Patches, classes: Tensor, weight: float, embed: Embed) -> Self:
         """Every everyday word but those that the base often gives to the true `objects` of some class."""
-        words = re.split(r", |\n", Path(__file__).with_name("everyday_objects.txt").read_text().strip())
-        prompts = [prompt_for(word, {}) for word in words]
+        prompts = everyday_prompts()
         vectors = embed(prompts)
         right = objects.logits(own).gather(1, classes[:, None]).clamp(min=FAINT_LOGIT)
         fits = (objects.logits(vectors) > right - SYNONYM_MARGIN).float()

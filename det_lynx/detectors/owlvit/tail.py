@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
@@ -16,7 +17,7 @@ from det_lynx.config import HeadSettings, TrainSettings
 from det_lynx.detectors.domain import Domain
 from det_lynx.detectors.losses import detection_loss, match
 from det_lynx.detectors.owlvit.network import Patches
-from det_lynx.detectors.owlvit.queries import Embed, Queries, Rivals, whitening
+from det_lynx.detectors.owlvit.queries import Embed, Queries, Rivals, everyday_prompts, whitening
 from det_lynx.detectors.owlvit.refiner import Refiner
 from det_lynx.detectors.protocol import Example, Features, Prediction, Values
 from det_lynx.detectors.scores import probabilities
@@ -25,6 +26,7 @@ from det_lynx.hardware import Runtime
 SCOUT_FLOOR, FEWEST_PATCHES = 0.01, 16
 # In training, beside two patches an object: the scout's best others, and some from the ranks below them.
 HARD_PATCHES, EASY_PATCHES, EASY_RANKS = 8, 8, 160
+SCENERY_STRIDE = 17  # shares no factor with the grid, so the patches spread over all its columns
 RIVAL_WEIGHT, LEAST_RIVAL_WEIGHT = 0.8, 0.1
 
 
@@ -43,7 +45,7 @@ class OwlVitTail:
         embed: Embed,
         runtime: Runtime,
     ) -> None:
-        """`names` (C, E) are the text vectors that the queries start from; `tokens` is the refiner's input."""
+        """The queries start from the text vectors `names` (C, E). `tokens` is the refiner's input."""
         self.needs = frozenset([*Patches._fields, *([tokens] if tokens else [])])
         self.domain: Domain | None = None
         self._names, self._tokens, self._head, self._embed, self._runtime = (
@@ -117,7 +119,7 @@ class OwlVitTail:
             contenders.append(
                 base.embeddings[torch.cat([nearest, scores.amax(1).topk(HARD_PATCHES).indices])]
             )
-            scenery.append(base.embeddings[index % 17 :: 17].clone())
+            scenery.append(base.embeddings[index % SCENERY_STRIDE :: SCENERY_STRIDE].clone())
         true = Patches(*map(torch.cat, zip(*on_objects, strict=True)))
         if self._head.queries == "learned":
             basis = whitening(torch.cat(contenders))
@@ -128,7 +130,8 @@ class OwlVitTail:
         if self._head.rivals and weight >= LEAST_RIVAL_WEIGHT and len(true.boxes):
             self._rivals = Rivals.choose(self._names, true, torch.cat(classes), weight, self._embed)
         if self._head.gate and len(true.boxes):
-            self.domain = Domain.fit(true.embeddings, torch.cat(scenery))
+            names = F.normalize(self._names - self._embed(everyday_prompts()).mean(dim=0), dim=-1)
+            self.domain = Domain.fit(true.embeddings, torch.cat(scenery), names)
 
     def parameter_groups(
         self, settings: TrainSettings, novelty: float
@@ -168,7 +171,12 @@ class OwlVitTail:
         for part in self._queries:
             self._queries[part] = Queries(self._stored(values, f"queries.{part}", classes, width + 2))
         if "domain.axes" in values:
-            shapes = {"centre": (width,), "axes": (len(values["domain.axes"]), width), "typical": ()}
+            shapes = {
+                "centre": (width,),
+                "axes": (len(values["domain.axes"]), width),
+                "typical": (),
+                "names": (classes, width),
+            }
             self.domain = Domain(*(self._stored(values, f"domain.{name}", *shapes[name]) for name in shapes))
         if "rivals.prompts" in values:
             prompts = values["rivals.prompts"].tobytes().decode().splitlines()

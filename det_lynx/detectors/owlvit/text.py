@@ -31,14 +31,15 @@ class TextEncoder:
             record = np.fromfile(path, np.float32)
             if record[0] > limit and not truncate:
                 raise LynxError(
-                    f"The prompt {prompt!r} takes {record[0]:.0f} tokens, and the base reads {limit}. Shorten it."
+                    f"The prompt {prompt!r} takes {record[0]:.0f} tokens, and the base reads {limit}. "
+                    "Shorten it."
                 )
             rows.append(record[1:])
         return torch.from_numpy(np.stack(rows))
 
     @torch.no_grad()
     def _encode(self, prompt: str, limit: int) -> np.ndarray:
-        """The prompt's length in tokens, then its vector. One at a time, as a batch would change its rounding."""
+        """The prompt's length in tokens, then its vector. Alone, as a batch would change its rounding."""
         tokenizer, tower, projection = self._parts
         tokens = tokenizer(prompt, verbose=False)["input_ids"]
         kept = torch.tensor([[*tokens[:-1][: limit - 1], tokens[-1]]])  # the vector is read at the end token

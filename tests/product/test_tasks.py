@@ -1,0 +1,221 @@
+"""Learning, sharing and removing tasks, through the Python object."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tiny
+import torch
+from PIL import Image
+from safetensors.numpy import save_file
+
+from det_lynx import LynxError, Model
+from det_lynx.data.boxes import iou
+from det_lynx.data.formats import open_dataset
+from det_lynx.inference.tasks import Task
+from det_lynx.store import task_file
+from det_lynx.store.task_file import TaskFile
+
+
+def everything(model, source, **options):
+    return model.predict(source, threshold=0, **options)
+
+
+def test_learn_reports_each_class_before_and_after(model, squares):
+    lesson = model.learn(squares, name="mixed", classes=["red", "blue"])
+    red, blue = lesson.classes
+    assert red.ap_before > 80  # the earlier task knows it
+    assert blue.ap_before < 50 < 80 < blue.ap_after
+    assert (blue.training_boxes, blue.validation_boxes, blue.has_too_few_boxes) == (8, 4, True)
+
+
+def test_default_thresholds_give_the_true_objects(model, squares):
+    samples = open_dataset(squares).splits["val"]
+    for sample, result in zip(samples, model.predict([sample.path for sample in samples]), strict=True):
+        assert sorted(result.objects.labels) == sorted(sample.objects.only(["red", "yellow"]).labels)
+
+
+def test_raw_outputs_are_bit_identical_after_later_tasks_train(model, squares):
+    detector, image = model._open(), Image.open(squares / "val/val0.png")
+
+    def raw():
+        task = Task.load(detector, TaskFile.read(model.path / "tasks/warm.safetensors"))
+        return task.run(detector.trunk([detector.preprocess(image)], task.tail.needs)[0])
+
+    before = raw()
+    for kind in ("spectral", "lora", "full"):
+        model.learn(
+            squares, name=kind, settings={"adapter.kind": kind, "adapter.blocks": 2, "train.steps": 5}
+        )
+    assert all(map(torch.equal, before, raw()))
+
+
+@pytest.mark.parametrize("blocks", [0, 2])
+def test_sharing_and_removing_a_task_of_another_depth(model, squares, settings, tmp_path, blocks):
+    photos, before = squares / "val", everything(model, squares / "val")
+    deeper = {"adapter.blocks": blocks, "adapter.layers": "all"}
+    lesson = model.learn(squares, name="cool", classes=["blue", "green"], settings=deeper)
+    assert tiny.same(everything(model, photos, tasks="warm"), before)
+
+    other = Model(tmp_path / "other", settings)
+    other.add_task(lesson.path)
+    assert tiny.same(everything(other, photos), everything(model, photos, tasks="cool"))
+    other.add_task(model.path / "tasks/warm.safetensors")
+    assert tiny.same(everything(other, photos), everything(model, photos))
+
+    assert not tiny.same(everything(model, photos), before)
+    model.remove_task("cool")
+    assert tiny.same(everything(model, photos), before)
+
+
+def test_a_class_taught_twice_is_one_class_and_others_keep_their_boxes(model, squares, tmp_path):
+    model.learn(squares, name="again", classes="red")
+    renamed = shutil.copytree(squares, tmp_path / "renamed")
+    for path in renamed.glob("*/*.xml"):
+        path.write_text(path.read_text().replace(">red<", ">tomato<"))
+    model.learn(renamed, name="food", classes="tomato")
+    [result] = model.predict(squares / "val/val0.png")
+    assert sorted(result.objects.labels) == ["red", "tomato"]
+    assert iou(result.objects.boxes, result.objects.boxes).min() > 0.5
+
+
+def test_a_task_gives_way_on_another_tasks_domain_only(model, squares, tmp_path):
+    night = tiny.make_dataset(tmp_path / "night", ["blue"], background=(200, 10, 60))
+    own, foreign = (everything(model, data / "val") for data in (squares, night))
+    model.learn(night, name="night")
+
+    def warm(results):
+        return [
+            replace(one, objects=one.objects.take(one.objects.scores > 0.2).only(["red", "yellow"]))
+            for one in results
+        ]
+
+    assert sum(len(one.objects) for one in warm(foreign)) > 0
+    assert sum(len(one.objects) for one in warm(everything(model, night / "val"))) == 0
+    assert tiny.same(warm(everything(model, squares / "val")), warm(own))
+
+
+def test_images_with_no_object_teach_what_to_ignore(settings, tmp_path):
+    data = tiny.make_dataset(tmp_path / "data", ["red"], per_image=1)
+    empty = tiny.make_dataset(tmp_path / "empty", ["red"], per_image=0, background=(200, 30, 90))
+
+    def false_alarm(name):
+        model = Model(tmp_path / name, settings)
+        model.learn(data, name="red")
+        return max(result.objects.scores.max() for result in everything(model, empty / "val"))
+
+    without = false_alarm("without")
+    shutil.copytree(empty / "train", data / "train" / "empty")
+    assert false_alarm("with") < without / 2
+
+
+def test_small_objects_in_large_images_are_learned_on_tiles(settings, tmp_path):
+    random, data = np.random.default_rng(0), tmp_path / "data"
+    tiny.make_dataset(data, ["red", "blue"], train=1, val=1, per_image=170, cells=16, cell=48)
+    assert Model.check(data).tiling
+    model = Model(tmp_path / "model", settings | {"train.steps": 150})
+    lesson = model.learn(data, name="tiled")
+    untiled = model.learn(data, name="whole", settings={"train.tiles": False})
+    assert [task.tiling for task in model.tasks()] == [lesson.tiling, None]
+    assert lesson.map50 > untiled.map50 + 10
+    image, _ = tiny.draw_scene(["red"] * 170, random, cells=16, cell=48)
+    assert len(everything(model, image, tasks="tiled")[0].objects) > 100
+
+
+def test_one_image_and_any_class_name_can_be_learned(settings, tmp_path):
+    name = "très <long> = a/b 犬 " * 5 + "end"
+    data = tiny.make_dataset(tmp_path / "data", ["red"], train=1, val=0, per_image=1)
+    label = data / "train/train0.xml"
+    label.write_text(label.read_text().replace("red", name.replace("<", "&lt;")), encoding="utf-8")
+    model = Model(tmp_path / "model", settings | {"train.views": "auto"})
+    lesson = model.learn(data, name="one")
+    assert lesson.map50 is None
+    assert model.predict(data / "train/train0.png")[0].objects.labels == (name,)
+
+
+def test_a_name_is_used_once_unless_replaced(model, squares):
+    for name in ("warm", "WARM"):
+        with pytest.raises(LynxError, match="already has a task 'warm'"):
+            model.learn(squares, name=name)
+    model.predict(squares / "val/val0.png")
+    model.learn(squares, name="warm", classes="green", replace=True)
+    assert set(everything(model, squares / "val/val0.png")[0].objects.labels) == {"green"}
+
+
+@pytest.mark.parametrize("name", ["", "..", "../up", "/top", "a/b", "a\\b", ".hidden", "a\n", "x" * 51])
+def test_a_task_name_cannot_leave_the_folder(model, squares, tmp_path, name):
+    task = TaskFile.read(model.path / "tasks/warm.safetensors")
+    sent = tmp_path / "sent.safetensors"
+    sent.write_bytes(replace(task, info=task.info.model_copy(update={"name": name})).to_bytes())
+    before = set(tmp_path.rglob("*"))
+    for attempt in (
+        lambda: model.learn(squares, name=name),
+        lambda: model.add_task(sent),
+        lambda: model.remove_task(name),
+    ):
+        with pytest.raises(LynxError, match=r"cannot name a task|has no task"):
+            attempt()
+    assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: b"",
+        lambda content: content[:-100],
+        lambda content: content[:-1] + bytes([content[-1] ^ 1]),
+        lambda content: content.replace(b"yellow", b"yelloW"),
+    ],
+    ids=["empty", "cut", "a tensor's bit", "a class name"],
+)
+def test_a_damaged_task_is_refused_by_name_and_can_be_removed(model, squares, damage):
+    path = model.path / "tasks/broken.safetensors"
+    path.write_bytes(damage((model.path / "tasks/warm.safetensors").read_bytes()))
+    for attempt in (
+        model.tasks,
+        lambda: model.predict(squares / "val"),
+        lambda: model.add_task(path, name="new"),
+    ):
+        with pytest.raises(LynxError, match=r"broken\.safetensors.* damaged"):
+            attempt()
+    model.remove_task("broken")
+    assert [task.name for task in model.tasks()] == ["warm"]
+
+
+def test_files_that_are_no_task_of_this_model_are_refused(model, squares, settings, tmp_path, monkeypatch):
+    save_file({"weight": np.zeros(3)}, tmp_path / "plain.safetensors")
+    with pytest.raises(LynxError, match="not a det-lynx task file"):
+        model.add_task(tmp_path / "plain.safetensors")
+
+    other = settings | {"base": str(tiny.make_base(tmp_path / "other-base", seed=1)), "train.steps": 1}
+    foreign = Model(tmp_path / "other", other).learn(squares, name="foreign").path
+    with pytest.raises(LynxError, match=r"foreign\.safetensors needs the base .*other-base"):
+        model.add_task(foreign)
+    with pytest.raises(LynxError, match="is built on"):
+        Model(model.path, other).predict(squares / "val")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(task_file, "FORMAT_VERSION", 2)
+        (tmp_path / "newer.safetensors").write_bytes(TaskFile.read(foreign).to_bytes())
+    with pytest.raises(LynxError, match=r"format version 2.*Upgrade"):
+        model.add_task(tmp_path / "newer.safetensors")
+
+
+def test_tensors_that_do_not_fit_their_settings_are_refused(model, squares):
+    path = model.path / "tasks/warm.safetensors"
+    task = TaskFile.read(path)
+    path.write_bytes(replace(task, tensors=task.adapters).to_bytes())
+    with pytest.raises(LynxError, match=r"'warm' is damaged.*queries\.scout"):
+        model.predict(squares / "val")
+
+
+def test_predict_at_threshold_0_gives_what_evaluate_scores(model, squares, tmp_path):
+    model.learn(squares, name="cool", classes=["red", "blue"])
+    model.evaluate(squares, out=tmp_path / "report")
+    scored = json.loads((tmp_path / "report/coco_results.json").read_text())
+    results = everything(model, [sample.path for sample in open_dataset(squares).splits["val"]])
+    assert [one["score"] for one in scored] == pytest.approx(
+        [s for one in results for s in one.objects.scores], abs=1e-6
+    )

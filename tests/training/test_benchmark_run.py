@@ -1,0 +1,202 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+from det_lynx import LynxError, Model
+from det_lynx.config import RunConfig, load_config
+from det_lynx.detectors.owlvit.tail import OwlVitTail
+from det_lynx.store.task_file import TaskFile
+
+ROOT = Path(__file__).parents[2]
+
+# Kills the process outright when the log is given the entry named in the first argument.
+KILLED_RUN = """
+import json, os, signal, sys
+from det_lynx.cli import main
+from det_lynx.store.run_folder import RunFolder
+from det_lynx.training import loop
+
+loop.CHECKPOINT_SECONDS = 0
+moment, log = json.loads(sys.argv[1]), RunFolder.log
+def log_or_die(self, **entry):
+    if (entry["task"], entry.get("step")) == tuple(moment):
+        os.kill(os.getpid(), signal.SIGKILL)
+    log(self, **entry)
+RunFolder.log = log_or_die
+main(sys.argv[2:])
+"""
+
+
+@pytest.fixture(scope="module")
+def recipe(settings, squares):
+    return settings | {"data.root": squares, "data.tasks": "2-2"}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory, recipe):
+    output = tmp_path_factory.mktemp("run")
+    Model.train("demo.yaml", recipe | {"output": output})
+    return output
+
+
+def command(recipe, output):
+    return ["--config", "demo.yaml", f"output={output}", *(f"{key}={value}" for key, value in recipe.items())]
+
+
+def figures(output):
+    return json.loads((output / "metrics.json").read_text()) | {"about": None}
+
+
+def task_files(output):
+    return {path.name: path.read_bytes() for path in (output / "model" / "tasks").iterdir()}
+
+
+def test_a_run_learns_and_forgets_nothing(finished):
+    metrics = figures(finished)
+    assert metrics["task_free"]["map50"] > max(80, metrics["zero_shot"]["map50"] + 30)
+    assert metrics["task_aware"]["forgetting"]["mean"] == 0
+    assert metrics["tasks"] == {"task1": ["blue", "green"], "task2": ["red", "yellow"]}
+    assert (finished / "report.html").stat().st_size > 10_000
+    assert all(json.loads(line) for line in (finished / "log.jsonl").read_text().splitlines())
+
+
+def test_the_resolved_config_repeats_the_run(finished, tmp_path):
+    Model.train(finished / "config.yaml", {"output": tmp_path})
+    assert task_files(tmp_path) == task_files(finished)
+
+
+def test_evaluate_gives_the_figures_of_the_run(finished, tmp_path, settings, squares):
+    metrics, expected = Model(finished / "model", settings).evaluate(squares, out=tmp_path), figures(finished)
+    for mode in ("task_free", "task_aware", "zero_shot"):
+        assert (metrics[mode]["map50"], metrics[mode]["coco"]) == (
+            expected[mode]["map50"],
+            expected[mode]["coco"],
+        )
+
+
+def test_a_killed_run_resumes_and_ends_the_same(finished, recipe, tmp_path):
+    for moment in (["task1", 20], ["task1", None], ["task2", 41]):
+        arguments = [json.dumps(moment), "train", *command(recipe, tmp_path)]
+        assert subprocess.run([sys.executable, "-c", KILLED_RUN, *arguments]).returncode == -signal.SIGKILL
+    with pytest.raises(LynxError, match="unfinished run with other settings"):
+        Model.train("demo.yaml", recipe | {"output": tmp_path, "seed": 1})
+    subprocess.run(
+        [sys.executable, ROOT / "tools/train_incremental.py", *command(recipe, tmp_path)], check=True
+    )
+    assert task_files(tmp_path) == task_files(finished)
+    assert figures(tmp_path) == figures(finished)
+    # No step was taken twice, so the run did resume.
+    assert (tmp_path / "log.jsonl").read_text().count('"step"') == 2 * recipe["train.steps"]
+
+
+def test_two_processes_match_one(recipe, tmp_path):
+    recipe = recipe | {"train.steps": 12, "train.batch_size": 3}
+    Model.train("demo.yaml", recipe | {"output": tmp_path / "one"})
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = [
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    subprocess.run(
+        [sys.executable, "-m", *launch, "-m", "det_lynx", "train", *command(recipe, tmp_path / "two")],
+        check=True,
+        timeout=180,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
+    )
+    one, two = (TaskFile.read(tmp_path / run / "model/tasks/task2.safetensors") for run in ("one", "two"))
+    for name in (name for name in one.tensors if name.startswith(("adapted", "queries"))):
+        np.testing.assert_allclose(two.tensors[name], one.tensors[name], atol=3e-3)
+    assert figures(tmp_path / "two")["task_free"]["map50"] == pytest.approx(
+        figures(tmp_path / "one")["task_free"]["map50"], abs=0.5
+    )
+    assert len(json.loads((tmp_path / "two/coco_truth.json").read_text())["images"]) == 8
+
+
+def test_a_finished_run_is_replaced_only_on_request(finished, recipe, tmp_path):
+    output = shutil.copytree(finished, tmp_path / "run")
+    again = recipe | {"output": output, "data.tasks": "4", "train.steps": 2}
+    with pytest.raises(LynxError, match="holds a finished run"):
+        Model.train("demo.yaml", again)
+    assert task_files(output) == task_files(finished)
+    Model.train("demo.yaml", again, overwrite=True)
+    assert list(task_files(output)) == ["task1.safetensors"]
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+@pytest.mark.parametrize("name", ["notes.txt", "config.yaml"])
+def test_a_folder_of_other_things_is_never_used(recipe, tmp_path, overwrite, name):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(LynxError, match=r"not empty|no run wrote"):
+        Model.train("demo.yaml", recipe | {"output": tmp_path}, overwrite=overwrite)
+    assert (tmp_path / name).read_text() == "mine"
+
+
+def test_no_other_tasks_label_reaches_the_loss(finished, recipe, tmp_path, squares):
+    """With the second task's boxes moved, the first task comes out the same, byte for byte."""
+    data = shutil.copytree(squares, tmp_path / "data")
+    for path in data.glob("train/*.xml"):
+        path.write_text(
+            path.read_text().replace(">red<", ">@<").replace(">yellow<", ">red<").replace(">@<", ">yellow<")
+        )
+    Model.train("demo.yaml", recipe | {"output": tmp_path / "run", "data.root": data})
+    ours, theirs = task_files(tmp_path / "run"), task_files(finished)
+    assert ours["task1.safetensors"] == theirs["task1.safetensors"]
+    assert ours["task2.safetensors"] != theirs["task2.safetensors"]
+
+
+def test_forgetting_shows_when_tasks_share_an_adapter(recipe, tmp_path):
+    shared = {"shared_adapter": True, "adapter.kind": "full", "train.full_rate": 0.02, "head.scout": False}
+    metrics = Model.train("demo.yaml", recipe | shared | {"output": tmp_path})
+    assert metrics["task_aware"]["forgetting"]["mean"] > 0
+
+
+@pytest.mark.parametrize(
+    "config", sorted(path.relative_to(ROOT / "configs") for path in ROOT.glob("configs/**/*.yaml")), ids=str
+)
+def test_every_shipped_config_trains(config, base, squares, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = min(2, load_config(RunConfig, (), file=config).adapter.blocks)
+    small = {
+        "base": str(base),
+        "data.root": squares,
+        "data.tasks": [["red"], ["blue"]],
+        "adapter.blocks": blocks,
+    }
+    metrics = Model.train(config, small | {"train.steps": 2, "train.views": 1, "runtime.engine": "torch"})
+    assert list(metrics["task_free"]["per_class"]) == ["red", "blue"]
+
+
+def test_a_loss_that_is_not_finite_is_explained(recipe, tmp_path, monkeypatch):
+    loss = OwlVitTail.loss
+    monkeypatch.setattr(OwlVitTail, "loss", lambda *arguments: loss(*arguments) * torch.nan)
+    with pytest.raises(LynxError, match="not finite at step 1"):
+        Model.train("demo.yaml", recipe | {"output": tmp_path})
+
+
+def test_a_wild_rate_is_explained_and_saves_nothing(recipe, tmp_path):
+    with pytest.raises(LynxError, match="not finite"):
+        Model.train("demo.yaml", recipe | {"output": tmp_path, "train.mixing_rate": 1e30})
+    assert not (tmp_path / "model").exists()
+
+
+def test_images_that_hold_no_class_of_a_task_stay_out_of_it(recipe, tmp_path, caplog):
+    data = tiny.make_dataset(tmp_path / "data", ["red", "blue"], per_image=1)
+    caplog.set_level("INFO", "det_lynx")
+    Model.train(
+        "demo.yaml",
+        recipe | {"output": tmp_path / "run", "data.root": data, "data.tasks": "1-1", "train.steps": 1},
+    )
+    assert "learning blue from 8 images" in caplog.text
