@@ -218,6 +218,8 @@ class Model:
         chosen = dict.fromkeys(map(self._folder.require, _listed(names))) or self._folder.names()
         tasks = [self._task(name) for name in chosen]
         if wanted := {text.strip(): prompt_for(text, {}) for text in _listed(prompts)}:
+            if "" in wanted:
+                raise LynxError("A prompt cannot be blank.")
             from det_lynx.inference.tasks import Task
 
             tasks.append(Task.zero_shot(self._open(), "prompts", wanted, truncate=False))

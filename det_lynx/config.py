@@ -159,9 +159,7 @@ def _read(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     values = read_yaml(path)
     if not isinstance(values, dict):
         raise LynxError(f"{path}: a config is a map of keys, such as `output: runs/voc`.")
-    values = {
-        key: value for key, value in values.items() if value != ""
-    }  # a section with its keys commented out
+    values = _filled_in(values)
     if (parent := values.pop("extends", None)) is None:
         return values
     if path.resolve() in chain or not isinstance(parent, str):
@@ -169,6 +167,15 @@ def _read(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
     beside = path.parent / parent
     found = beside if beside.is_file() and not beside.samefile(path) else _find(Path(parent))
     return _merged(_read(found, (*chain, path.resolve())), values)
+
+
+def _filled_in(values: dict[str, Any], depth: int = 2) -> dict[str, Any]:
+    """Without the sections and keys that are left empty, which keep their defaults."""
+    return {
+        key: _filled_in(value, depth - 1) if isinstance(value, dict) and depth > 1 else value
+        for key, value in values.items()
+        if value not in ("", "null", "~")
+    }
 
 
 def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Where caches live, and writes that a crash cannot leave half done."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -7,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
+
+PARTIAL_PREFIX = ".partial-"
 
 
 def cache_folder(name: str) -> Path:
@@ -21,12 +24,16 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a hidden path beside `path`, which takes its place once the block has finished writing it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # The suffix stays because encoders choose their format by it.
-    partial = path.with_name(f".partial-{uuid.uuid4().hex}{path.suffix}")
+    partial = path.with_name(f"{PARTIAL_PREFIX}{uuid.uuid4().hex}{path.suffix}")
     try:
         yield partial
         with partial.open("r+b") as written:
             os.fsync(written.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):  # these do not say which file it was
+            error.filename = str(path)
+        raise
     finally:
         partial.unlink(missing_ok=True)
 

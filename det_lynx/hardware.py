@@ -1,5 +1,6 @@
 """The device, precision and engine that a network runs with."""
 
+import os
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -46,7 +47,8 @@ class Runtime:
         cuda = torch.cuda.is_available()
         if settings.device == "cuda" and not cuda:
             raise LynxError("runtime.device is cuda, but PyTorch sees no GPU. Use runtime.device=auto.")
-        device = torch.device("cuda" if cuda and settings.device != "cpu" else "cpu")
+        gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # launchers number each machine's processes
+        device = torch.device(gpu if cuda and settings.device != "cpu" else "cpu")
         if settings.engine == "openvino" and device.type != "cpu":
             raise LynxError("runtime.engine=openvino runs on the CPU only. Add runtime.device=cpu.")
         precision, engine = settings.precision, settings.engine

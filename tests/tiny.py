@@ -66,12 +66,12 @@ def _weights(name, shape, seed):
 
 
 def draw_scene(names, random, *, cells=6, cell=16, background=(128, 128, 128)):
-    """A square for each name, each on a cell of its own."""
+    """A square for each name, mostly on a cell of its own, and near where that patch's box starts."""
     noise = random.integers(-6, 7, (cells * cell, cells * cell, 3))
     image = Image.fromarray((noise + background).clip(0, 255).astype(np.uint8))
     boxes = []
     for name, place in zip(names, random.choice((cells - 1) ** 2, len(names), replace=False), strict=True):
-        left, top = (cell * index + cell // 4 for index in divmod(int(place), cells - 1))
+        left, top = (cell * index + cell * 3 // 8 for index in divmod(int(place), cells - 1))
         ImageDraw.Draw(image).rectangle([left, top, left + cell - 1, top + cell - 1], COLOURS[name])
         boxes.append([left, top, left + cell, top + cell])
     return image, Objects.of(boxes, names)

@@ -14,7 +14,7 @@ from filelock import FileLock
 from det_lynx.data.paths import folded
 from det_lynx.detectors.identity import BaseIdentity
 from det_lynx.errors import LynxError
-from det_lynx.files import write_atomically
+from det_lynx.files import PARTIAL_PREFIX, write_atomically
 from det_lynx.store.task_file import FORMAT_VERSION, TaskFile, refuse_newer_format
 
 SUFFIX = ".safetensors"
@@ -82,6 +82,8 @@ class ModelFolder:
                 manifest = {"format_version": FORMAT_VERSION, "base": base.model_dump(mode="json")}
                 write_atomically(self._manifest, json.dumps(manifest, indent=2) + "\n")
             path = self.task_path(self._find(name) or name)
+            for left_by_a_crash in path.parent.glob(f"{PARTIAL_PREFIX}*"):
+                left_by_a_crash.unlink()
             write_atomically(path, task.to_bytes())
         return path
 

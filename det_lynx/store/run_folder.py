@@ -12,7 +12,7 @@ from det_lynx.errors import LynxError
 from det_lynx.files import write_atomically
 from det_lynx.store.model_folder import SUFFIX, ModelFolder
 
-# metrics.json is written last and removed first, because it marks a finished run.
+# metrics.json is written last, and marks a finished run.
 RESULT_FILES = ("metrics.json", "report.html", "coco_results.json", "coco_truth.json")
 
 

@@ -103,8 +103,8 @@ class Learner:
 
         # Seeded by the classes, so that a task does not depend on what was learned before it.
         seed = zlib.crc32(ascii((config.seed, list(classes))).encode())
-        with torch.random.fork_rng():
-            torch.manual_seed(seed)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
             tail = self._detector.new_tail(list(prompts.values()), config)
         if start:
             tail.load_adapters(start.tensors)

@@ -50,7 +50,7 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
     for classes in groups:
         check_learnable(classes, training)
 
-    folder = RunFolder(config.output)
+    folder = RunFolder(config.output.expanduser())
     with ExitStack() as held:
         if processes.is_main:
             resolved = yaml.safe_dump(config.model_dump(mode="json", exclude_none=True), allow_unicode=True)

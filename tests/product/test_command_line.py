@@ -1,4 +1,5 @@
 import json
+import logging
 import resource
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from det_lynx.config import RunConfig, load_config
 def lynx(capsys, monkeypatch, tmp_path):
     """Runs a command in an empty folder, and returns its exit value and what it printed."""
     monkeypatch.chdir(tmp_path)
+    for setting, value in (("handlers", []), ("propagate", True)):  # so that what `main` sets is undone
+        monkeypatch.setattr(logging.getLogger("det_lynx"), setting, value)
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stopped:
@@ -105,7 +108,7 @@ def test_too_many_classes_are_refused_under_a_memory_cap(squares, tmp_path):
 def test_config_values_stay_as_typed(tmp_path):
     file = tmp_path / "mine.yaml"
     file.write_text(
-        "\ufeffextends: voc_4task.yaml\r\ntrain:\r\ndata: {tasks: [[no, 007]]}\r\n", encoding="utf-8"
+        "\ufeffextends: voc_4task.yaml\r\ntrain:\r\ndata: {root: ~, tasks: [[no, 007]]}\r\n", encoding="utf-8"
     )
     config = load_config(RunConfig, ["output=2024", "prompts.no. 5=bolt", "train.query_rate=1e-3"], file=file)
     assert (config.data.tasks, config.output.name, config.train.query_rate) == (
@@ -113,6 +116,7 @@ def test_config_values_stay_as_typed(tmp_path):
         "2024",
         0.001,
     )
+    assert config.data.root is None
     assert (config.prompts["no. 5"], config.prompts["tvmonitor"]) == ("bolt", "tv monitor")
 
 

@@ -41,7 +41,7 @@ def test_a_kill_at_any_step_of_saving_leaves_a_model_that_opens(model, taught, t
         if done.returncode != -signal.SIGKILL:
             break
     assert (step > 5, done.returncode) == (True, 0)
-    assert (target.path / "tasks/warm.safetensors").read_bytes() == sent.read_bytes()
+    assert [path.read_bytes() for path in (target.path / "tasks").iterdir()] == [sent.read_bytes()]
 
 
 def test_a_full_disk_is_explained_and_keeps_the_old_task(model, squares, arguments):

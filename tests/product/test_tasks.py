@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 from det_lynx import LynxError, Model
 from det_lynx.data.boxes import iou
 from det_lynx.data.formats import open_dataset
+from det_lynx.inference.gate import give_way
 from det_lynx.inference.tasks import Task
 from det_lynx.store import task_file
 from det_lynx.store.task_file import TaskFile
@@ -219,3 +220,22 @@ def test_predict_at_threshold_0_gives_what_evaluate_scores(model, squares, tmp_p
     assert [one["score"] for one in scored] == pytest.approx(
         [s for one in results for s in one.objects.scores], abs=1e-6
     )
+
+
+def test_a_class_does_not_give_way_to_a_task_with_a_kindred_class(model, tmp_path):
+    night = tiny.make_dataset(tmp_path / "night", ["red"], background=(200, 10, 60))
+    model.learn(night, name="night")
+    [warm, other] = model._choose(["warm", "night"], ())
+    detector = model._open()
+    features = detector.trunk([detector.preprocess(Image.open(night / "val/val0.png"))], warm.tail.needs)[0]
+    before = warm.run(features)
+    after = give_way({warm: before}, [warm, other], features)[warm]
+    assert torch.equal(after.scores[:, 0], before.scores[:, 0])
+    assert after.scores[:, 1].sum() < before.scores[:, 1].sum()
+
+
+def test_a_task_learned_in_bf16_works_in_fp32(settings, squares, tmp_path):
+    lesson = Model(tmp_path / "model", settings | {"runtime.precision": "bf16"}).learn(squares, name="all")
+    metrics = Model(tmp_path / "model", settings).evaluate(squares, out=tmp_path / "report")
+    assert lesson.map50 > 80
+    assert metrics["task_free"]["map50"] == pytest.approx(lesson.map50, abs=2)

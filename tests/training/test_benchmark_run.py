@@ -145,7 +145,7 @@ def test_a_folder_of_other_things_is_never_used(recipe, tmp_path, overwrite, nam
 
 
 def test_no_other_tasks_label_reaches_the_loss(finished, recipe, tmp_path, squares):
-    """With the second task's boxes moved, the first task comes out the same, byte for byte."""
+    """With the second task's labels swapped, the first task comes out the same, byte for byte."""
     data = shutil.copytree(squares, tmp_path / "data")
     for path in data.glob("train/*.xml"):
         path.write_text(

@@ -90,7 +90,7 @@ class OwlVit:
         return self._tail(self._embed(prompts), settings)
 
     def stored_tail(self, classes: int, settings: TailSettings, values: Values) -> OwlVitTail:
-        with torch.random.fork_rng():  # loading a task leaves the caller's random numbers alone
+        with torch.random.fork_rng(devices=[]):  # loading a task leaves the caller's random numbers alone
             tail = self._tail(torch.zeros(classes, self._width, device=self.runtime.device), settings)
         tail.load(values)
         return tail

@@ -1,0 +1,23 @@
+"""Model folders as past releases wrote them. They are never regenerated: each must keep opening."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from det_lynx import Model
+
+
+@pytest.mark.parametrize(
+    "folder", sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name
+)
+def test_a_stored_model_gives_the_boxes_it_gave(folder, settings):
+    expected = json.loads((folder / "expected.json").read_text())
+    model = Model(folder / "model", settings)
+    assert [task.name for task in model.tasks()] == list(expected)
+    for name, boxes in expected.items():
+        [result] = model.predict(folder / "image.png", tasks=name, threshold=0.1)
+        assert list(result.objects.labels) == boxes["labels"] != []
+        np.testing.assert_allclose(result.objects.boxes, boxes["boxes"], atol=0.2)
+        np.testing.assert_allclose(result.objects.scores, boxes["scores"], atol=0.01)
