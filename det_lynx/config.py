@@ -48,6 +48,7 @@ class HeadSettings(Settings):
     scout: bool = True
     rivals: bool = True
     gate: bool = True
+    vote: bool = True
 
 
 class TailSettings(Settings):

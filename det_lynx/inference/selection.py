@@ -1,4 +1,4 @@
-"""From a tail's scores for every patch and class to a few boxes. Zero-shot prompts go the same way."""
+"""From a tail's scores for every patch and class to a few boxes."""
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ def suppress(boxes: Tensor, scores: Tensor, classes: Tensor) -> Tensor:
     return nms(boxes + 2 * place, scores, NMS_OVERLAP)
 
 
-def select(prediction: Prediction, thresholds: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def select(prediction: Prediction, thresholds: Tensor, *, vote: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Boxes (n, 4) in fractions of the view, scores (n,) and classes (n,), best first."""
     pairs = prediction.scores.flatten()
     order = pairs.argsort(descending=True)[:MOST_PAIRS]
@@ -28,9 +28,13 @@ def select(prediction: Prediction, thresholds: Tensor) -> tuple[Tensor, Tensor, 
 
     kept = suppress(boxes, scores, classes)
     kept = kept[(torch.ones_like(kept).cumsum(0) <= MOST_BOXES) | (scores[kept] >= thresholds[classes[kept]])]
-    # Neighbouring patches see the same object with different errors, so their weighted mean is a better box.
+    found = _voted(boxes, scores, classes, kept) if vote else boxes[kept]
+    has_area = (found[:, 2:] > found[:, :2]).all(dim=1)
+    return found[has_area], scores[kept][has_area], classes[kept][has_area]
+
+
+def _voted(boxes: Tensor, scores: Tensor, classes: Tensor, kept: Tensor) -> Tensor:
+    """Neighbouring patches see one object with different errors, so their weighted mean is a better box."""
     agrees = (box_iou(boxes[kept], boxes) > NMS_OVERLAP) & (classes[kept, None] == classes)
     votes = agrees * (scores + 1e-12)
-    voted = votes @ boxes / votes.sum(dim=1, keepdim=True).clamp(min=1e-12)
-    has_area = (voted[:, 2:] > voted[:, :2]).all(dim=1)
-    return voted.clamp(0, 1)[has_area], scores[kept][has_area], classes[kept][has_area]
+    return (votes @ boxes / votes.sum(dim=1, keepdim=True).clamp(min=1e-12)).clamp(0, 1)

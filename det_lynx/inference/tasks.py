@@ -28,6 +28,7 @@ class Task:
     thresholds: Mapping[str, float]  # likewise
     tail: Tail
     tiling: Tiling | None = None
+    vote: bool = False
 
     @classmethod
     def load(cls, detector: Detector, file: TaskFile) -> Self:
@@ -37,15 +38,14 @@ class Task:
         except ValueError as error:
             raise LynxError(f"The task {info.name!r} is damaged: {error}") from error
         prompts = dict(zip(info.classes, info.prompts, strict=True))
-        return cls(
-            info.name, prompts, dict(zip(info.classes, info.thresholds, strict=True)), tail, info.tiling
-        )
+        thresholds = dict(zip(info.classes, info.thresholds, strict=True))
+        return cls(info.name, prompts, thresholds, tail, info.tiling, info.head.vote)
 
     @classmethod
     def zero_shot(
         cls, detector: Detector, name: str, prompts: Mapping[str, str], *, truncate: bool = True
     ) -> Self:
-        """The base, asked for each class by its prompt."""
+        """The base as it is published, with plain NMS, asked for each class by its prompt."""
         tail = detector.prompt_tail(list(prompts.values()), truncate=truncate)
         return cls(name, prompts, dict.fromkeys(prompts, PROMPT_THRESHOLD), tail)
 
@@ -63,7 +63,10 @@ class Task:
     def detections(self, predictions: Mapping[Window, Prediction], size: Size) -> Objects:
         """Everything found in an image, however faint, from the prediction for each of its windows."""
         thresholds = torch.tensor(list(self.thresholds.values()))
-        parts = [self._place(*select(one, thresholds), window, size) for window, one in predictions.items()]
+        parts = [
+            self._place(*select(one, thresholds, vote=self.vote), window, size)
+            for window, one in predictions.items()
+        ]
         return _merge(parts, size)
 
     def unfiltered(self, predictions: Mapping[Window, Prediction], size: Size) -> Objects:

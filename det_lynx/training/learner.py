@@ -97,7 +97,9 @@ class Learner:
         novelty = settings.novelty
         if novelty == "auto":
             # Where the base is already good, the gradient is mostly noise, and following it far does harm.
-            base = replace(Task.zero_shot(self._detector, name, prompts), tiling=tiling)
+            base = replace(
+                Task.zero_shot(self._detector, name, prompts), tiling=tiling, vote=config.head.vote
+            )
             known = mean_ap(scorer.curves(scorer.score([base], f"{name}: zero-shot"), classes)) or 0
             novelty = max(1 - known / 100, LEAST_NOVELTY)
 

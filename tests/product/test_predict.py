@@ -129,4 +129,12 @@ def test_the_cap_on_boxes_drops_only_faint_ones(score, kept):
     prediction = Prediction(
         torch.cat([corners, corners + 0.04], 1), torch.full((400, 1), score), torch.arange(400)
     )
-    assert len(select(prediction, torch.tensor([0.5]))[0]) == kept
+    assert len(select(prediction, torch.tensor([0.5]), vote=True)[0]) == kept
+
+
+@pytest.mark.parametrize(("vote", "right"), [(False, 0.5), (True, 0.525)])
+def test_overlapping_boxes_vote_by_their_scores(vote, right):
+    boxes = torch.tensor([[0, 0, 0.5, 0.5], [0, 0, 0.6, 0.5]])
+    prediction = Prediction(boxes, torch.tensor([[0.9], [0.3]]), torch.arange(2))
+    found, scores, _ = select(prediction, torch.tensor([0.5]), vote=vote)
+    torch.testing.assert_close((found, scores), (torch.tensor([[0, 0, right, 0.5]]), torch.tensor([0.9])))

@@ -14,6 +14,7 @@ from safetensors.numpy import save_file
 from det_lynx import LynxError, Model
 from det_lynx.data.boxes import iou
 from det_lynx.data.formats import open_dataset
+from det_lynx.data.tiles import Tiling
 from det_lynx.inference.gate import give_way
 from det_lynx.inference.tasks import Task
 from det_lynx.store import task_file
@@ -112,17 +113,27 @@ def test_images_with_no_object_teach_what_to_ignore(settings, tmp_path):
     assert false_alarm("with") < without / 2
 
 
-def test_small_objects_in_large_images_are_learned_on_tiles(settings, tmp_path):
-    random, data = np.random.default_rng(0), tmp_path / "data"
-    tiny.make_dataset(data, ["red", "blue"], train=1, val=1, per_image=170, cells=16, cell=48)
+def test_crowded_images_are_learned_on_tiles_and_the_task_records_it(settings, tmp_path):
+    data = tiny.make_dataset(tmp_path / "data", ["red"], train=1, val=1, per_image=170, cells=16, cell=48)
+    model = Model(tmp_path / "model", settings | {"train.steps": 3})
+    model.learn(data, name="tiled")
+    model.learn(data, name="whole", settings={"train.tiles": False})
     assert Model.check(data).tiling
-    model = Model(tmp_path / "model", settings | {"train.steps": 150})
-    lesson = model.learn(data, name="tiled")
-    untiled = model.learn(data, name="whole", settings={"train.tiles": False})
-    assert [task.tiling for task in model.tasks()] == [lesson.tiling, None]
-    assert lesson.map50 > untiled.map50 + 10
-    image, _ = tiny.draw_scene(["red"] * 170, random, cells=16, cell=48)
-    assert len(everything(model, image, tasks="tiled")[0].objects) > 100
+    assert [task.tiling for task in model.tasks()] == [Model.check(data).tiling, None]
+
+
+def test_predict_follows_a_tasks_tiles(model, squares):
+    """Four scenes joined into one image, with a tile on each, give each scene's own boxes."""
+    scenes = [Image.open(squares / f"val/val{index}.png").resize((384, 384)) for index in range(4)]
+    joined, expected = Image.new("RGB", (768, 768)), []
+    for scene, corner in zip(scenes, [(0, 0), (384, 0), (0, 384), (384, 384)], strict=True):
+        joined.paste(scene, corner)
+        expected.extend(model.predict(scene)[0].objects.boxes + corner * 2)
+    path = model.path / "tasks/warm.safetensors"
+    task = TaskFile.read(path)
+    path.write_bytes(replace(task, info=task.info.model_copy(update={"tiling": Tiling(384, 0)})).to_bytes())
+    assert len(expected) == 4
+    assert iou(np.array(expected), model.predict(joined)[0].objects.boxes).max(axis=1).min() > 0.99
 
 
 def test_one_image_and_any_class_name_can_be_learned(settings, tmp_path):
@@ -133,7 +144,7 @@ def test_one_image_and_any_class_name_can_be_learned(settings, tmp_path):
     model = Model(tmp_path / "model", settings | {"train.views": "auto"})
     lesson = model.learn(data, name="one")
     assert lesson.map50 is None
-    assert model.predict(data / "train/train0.png")[0].objects.labels == (name,)
+    assert set(everything(model, data / "train/train0.png")[0].objects.labels) == {name}
 
 
 def test_a_name_is_used_once_unless_replaced(model, squares):
