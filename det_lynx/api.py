@@ -25,6 +25,7 @@ from det_lynx.workflows import datasets
 
 if TYPE_CHECKING:
     from det_lynx.detectors.protocol import Detector
+    from det_lynx.inference.ensemble import Ensemble
     from det_lynx.inference.tasks import Task
     from det_lynx.workflows.lesson import Lesson
     from det_lynx.workflows.outputs import Found
@@ -44,6 +45,7 @@ class Model:
         self._config = load_config(LearnConfig, settings)
         self._detector: Detector | None = None
         self._loaded: dict[str, tuple[object, Task]] = {}
+        self._ensemble: Ensemble | None = None  # the last that ran, since its rules take time to work out
 
     def learn(
         self,
@@ -139,8 +141,8 @@ class Model:
         check_writable([out / name for name in RESULT_FILES], overwrite=overwrite)
         dataset = datasets.open_with_validation(Path(data))
         samples = datasets.verified_split(dataset, split)
-        tasks = self._choose((), ())
-        known = {name for task in tasks for name in task.classes}
+        ensemble = self._choose((), ())
+        known = set(ensemble.classes)
         if not known & set(dataset.classes):
             raise LynxError(f"The model knows none of the classes in {data}: {', '.join(dataset.classes)}.")
         if unknown := [name for name in dataset.classes if name not in known]:
@@ -148,7 +150,30 @@ class Model:
         from det_lynx.workflows.evaluation import evaluate
 
         about = {"data": dataset.root.name, "split": split}
-        return evaluate(self._open(), tasks, samples, out, self._config.runtime.cache_gb, about)
+        return evaluate(self._open(), ensemble.tasks, samples, out, self._config.runtime.cache_gb, about)
+
+    def export(
+        self,
+        out: Path | str,
+        *,
+        tasks: Names = (),
+        prompts: Names = (),
+        threshold: float | None = None,
+        overwrite: bool = False,
+    ) -> list[str]:
+        """Write one ONNX file that gives the boxes of `predict`. Returns the classes, as it numbers them."""
+        out = absolute(out)
+        if out.suffix.lower() != ".onnx":
+            raise LynxError(f"Export writes one ONNX file, so give it a name such as model.onnx, not {out.name}.")
+        check_writable([out], overwrite=overwrite)
+        _check_threshold(threshold)
+        portable = {"device": "cpu", "precision": "fp32", "engine": "torch"}
+        model = Model(self.path, self._config.model_dump(exclude_unset=True) | {"runtime": portable})
+        ensemble = model._choose(tasks, prompts)
+        from det_lynx.inference.export import export
+
+        export(model._open(), ensemble, out, threshold)
+        return ensemble.classes
 
     def tasks(self) -> list[TaskInfo]:
         self._folder.base()
@@ -213,7 +238,7 @@ class Model:
             self._loaded[name] = version, Task.load(self._open(), file)
         return self._loaded[name][1]
 
-    def _choose(self, names: Names, prompts: Names) -> list[Task]:
+    def _choose(self, names: Names, prompts: Names) -> Ensemble:
         self._folder.base()
         chosen = dict.fromkeys(map(self._folder.require, _listed(names))) or self._folder.names()
         tasks = [self._task(name) for name in chosen]
@@ -227,18 +252,25 @@ class Model:
             raise LynxError(
                 f"{self.path} has no tasks. Teach it one with `det-lynx learn`, or give a prompt."
             )
-        return tasks
+        from det_lynx.inference.ensemble import Ensemble
+
+        if self._ensemble is None or self._ensemble.tasks != tasks:
+            self._ensemble = Ensemble(tasks)
+        return self._ensemble
 
     def _detect(
         self, frames: Source, names: Names, prompts: Names, threshold: float | None
     ) -> tuple[Found, list[str]]:
-        if threshold is not None and not 0 <= threshold <= 1:
-            raise LynxError(f"A threshold is a score from 0 to 1, not {threshold}.")
-        tasks = self._choose(names, prompts)
+        _check_threshold(threshold)
+        ensemble = self._choose(names, prompts)
         from det_lynx.inference.stream import detect
 
-        classes = list(dict.fromkeys(name for task in tasks for name in task.classes))
-        return track(detect(self._open(), tasks, frames, threshold), "Detecting", frames.total), classes
+        return track(detect(self._open(), ensemble, frames, threshold), "Detecting", frames.total), ensemble.classes
+
+
+def _check_threshold(threshold: float | None) -> None:
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise LynxError(f"A threshold is a score from 0 to 1, not {threshold}.")
 
 
 def _listed(names: Names) -> list[str]:

@@ -145,6 +145,23 @@ def train(
 
 
 @app.command()
+def export(
+    model: ModelPath,
+    out: Annotated[Path, Option(help="The ONNX file to write.")],
+    settings: Settings = None,
+    tasks: TaskNames = None,
+    prompts: Prompts = None,
+    threshold: Threshold = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write the base and every task as one ONNX file, which runs without this package."""
+    classes = det_lynx.Model(model, settings or ()).export(
+        out, tasks=tasks or (), prompts=prompts or (), threshold=threshold, overwrite=overwrite
+    )
+    print(f"Wrote {out}, which finds {', '.join(classes)}.")
+
+
+@app.command()
 def check(data: DataPath) -> None:
     """Count a data set's images and boxes, and list every repair."""
     from det_lynx import printing

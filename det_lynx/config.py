@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
 
 from det_lynx.data.parsing import read_yaml
 from det_lynx.errors import LynxError
@@ -48,6 +48,7 @@ class HeadSettings(Settings):
     scout: bool = True
     rivals: bool = True
     gate: bool = True
+    contest: bool = True
     vote: bool = True
 
 
@@ -69,15 +70,15 @@ class TailSettings(Settings):
 
 
 class TrainSettings(Settings):
-    steps: PositiveInt | Auto = "auto"
+    steps: NonNegativeInt | Auto = "auto"
     batch_size: PositiveInt = 4
     novelty: Annotated[float, Field(gt=0, le=1)] | Auto = "auto"
-    spectral_rate: Rate = 3e-2
-    mixing_rate: Rate = 3e-3
-    lora_rate: Rate = 1e-3
+    spectral_rate: Rate = 6e-2
+    mixing_rate: Rate = 6e-3
+    lora_rate: Rate = 2e-3
     full_rate: Rate = 1e-4
-    query_rate: Rate = 4e-3
-    bias_rate: Rate = 1e-2
+    query_rate: Rate = 1.5e-2
+    bias_rate: Rate = 2e-2
     l1_weight: float = Field(default=1, ge=0)
     views: Annotated[int, Field(ge=1, le=100)] | Auto = "auto"
     mirror: bool = False

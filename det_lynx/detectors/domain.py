@@ -31,5 +31,8 @@ class Domain(NamedTuple):
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """(P, E) to (P,): how far each lies from the subspace."""
-        centred = embeddings - self.centre
-        return (centred.square().sum(-1) - (centred @ self.axes.T).square().sum(-1)).clamp(min=1e-8).sqrt()
+        # Embeddings have unit length, so one product gives both distances with no centred copy of them.
+        products = embeddings @ torch.cat([self.centre[None], self.axes]).T
+        from_centre = 1 - 2 * products[:, 0] + self.centre.square().sum()
+        within = (products[:, 1:] - self.axes @ self.centre).square().sum(dim=1)
+        return (from_centre - within).clamp(min=1e-8).sqrt()

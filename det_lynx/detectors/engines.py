@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -25,7 +25,8 @@ def start_engine(tower: nn.Module, example: Tensor, *, key: str, runtime: Runtim
         return runtime.autocast()(tower)
     graph = cache_folder("graphs") / f"{hashlib.sha256(key.encode()).hexdigest()}.onnx"
     if not graph.exists():
-        _export(tower, example, graph)
+        log.info("Preparing the base for OpenVINO. This happens once.")
+        write_graph(tower, example, graph)
     options = {"INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[runtime.precision]}
     request = import_openvino().Core().compile_model(graph, "CPU", options).create_infer_request()
 
@@ -36,9 +37,26 @@ def start_engine(tower: nn.Module, example: Tensor, *, key: str, runtime: Runtim
     return run
 
 
-def _export(tower: nn.Module, example: Tensor, graph: Path) -> None:
-    log.info("Preparing the base for OpenVINO. This happens once.")
+def write_graph(
+    module: nn.Module,
+    example: Tensor,
+    path: Path,
+    *,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Trace a module into one ONNX file."""
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
     # The exporter reports on its own internals, which is nothing that a user can act on.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), replacing(graph) as partial:
-        torch.onnx.export(tower, (example,), partial, opset_version=20, external_data=False, verbose=False)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            module, (example,), input_names=inputs, output_names=outputs, opset_version=20, verbose=False
+        )
+    assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # it notes each node's stack trace, with the user's paths
+    program.model.metadata_props.update(metadata or {})
+    with replacing(path) as partial:
+        program.save(partial, external_data=False)

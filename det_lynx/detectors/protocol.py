@@ -44,15 +44,17 @@ class Tail(Protocol):
 
     needs: frozenset[str]  # the features that it reads
     domain: Domain | None
+    prototypes: Tensor | None  # a row for each class, which describes its mean object
 
     def predict(self, features: Features) -> Prediction: ...
+
+    def recognise(self, prototypes: Tensor) -> Tensor:
+        """Any tasks' N prototypes to this one's logits (N, C)."""
 
     def prepare(self, examples: Iterable[Example], novelty: float) -> None:
         """Take statistics of the data, before training. `novelty` is 1 if the base knows none of it."""
 
-    def parameter_groups(
-        self, settings: TrainSettings, novelty: float
-    ) -> list[tuple[list[nn.Parameter], float]]:
+    def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
         """What trains, and at which peak rate."""
 
     def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
@@ -74,6 +76,9 @@ class Detector(Protocol):
         """The features that a tail of these settings reads."""
 
     def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]: ...
+
+    def traceable_trunk(self, pixels: Tensor, needs: Collection[str]) -> Features:
+        """The same for one view's bytes (S, S, 3), in PyTorch alone, for export."""
 
     def new_tail(self, prompts: Sequence[str], settings: TailSettings) -> Tail:
         """An untrained tail, with one class for each prompt."""

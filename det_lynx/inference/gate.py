@@ -20,32 +20,35 @@ FURTHER_THAN_USUAL = (1.25, 1.45)
 KINDRED = 0.4  # a cosine of names: "worker" and "person" have 0.54, "jellyfish" and "platelets" 0.14
 
 
-@torch.inference_mode()
-def give_way(
-    predictions: Mapping[Task, Prediction], tasks: Sequence[Task], features: Features
-) -> dict[Task, Prediction]:
-    """One view's predictions among all `tasks`. One that is not changed is returned as the same object."""
-    domains = {task: task.tail.domain for task in tasks if task.tail.domain}
-    gated = dict(predictions)
-    if len(domains) < 2:
-        return gated
-    embeddings = features["embeddings"].float()
-    distances = {task: domain.distances(embeddings).cpu() for task, domain in domains.items()}
-    nearest, owners = torch.stack(list(distances.values())).min(dim=0)
-    for task in predictions.keys() & domains.keys():
-        prediction = predictions[task]
-        own = distances[task][prediction.patches]
-        doubt = torch.minimum(
-            _ramp(own / nearest[prediction.patches], *FURTHER_THAN_ANOTHER),
-            _ramp(own / domains[task].typical.item(), *FURTHER_THAN_USUAL),
+class Gate:
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self._domains = {task: task.tail.domain for task in tasks if task.tail.domain}
+        others = self._domains.values()
+        # For each task (T, C): whether its classes give way to each task.
+        self._yields = {
+            task: torch.stack([(own.names @ other.names.T).amax(dim=1) for other in others]).cpu() < KINDRED
+            for task, own in self._domains.items()
+        }
+
+    def __call__(self, predictions: Mapping[Task, Prediction], features: Features) -> dict[Task, Prediction]:
+        """One view's predictions, which need not be those of all the tasks."""
+        gated = dict(predictions)
+        if len(self._domains) < 2:
+            return gated
+        embeddings = features["embeddings"].float()
+        distances = torch.stack([domain.distances(embeddings) for domain in self._domains.values()]).cpu()
+        nearest, owners = distances.min(dim=0)
+        typical = torch.stack([domain.typical for domain in self._domains.values()]).cpu()
+        doubts = torch.minimum(
+            _ramp(distances / nearest, *FURTHER_THAN_ANOTHER),
+            _ramp(distances / typical[:, None], *FURTHER_THAN_USUAL),
         )
-        if doubt.any():
-            kindred = torch.stack(
-                [(domains[task].names @ other.names.T).amax(1) for other in domains.values()]
-            )
-            trust = 1 - doubt[:, None] * (kindred.cpu() < KINDRED)[owners[prediction.patches]]
-            gated[task] = prediction._replace(scores=prediction.scores * trust)
-    return gated
+        for task, doubt in zip(self._domains, doubts, strict=True):
+            if task in predictions:
+                boxes, scores, patches = predictions[task]
+                trust = 1 - doubt[patches, None] * self._yields[task][owners[patches]]
+                gated[task] = Prediction(boxes, scores * trust, patches)
+        return gated
 
 
 def _ramp(values: Tensor, low: float, high: float) -> Tensor:

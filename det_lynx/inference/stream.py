@@ -1,14 +1,14 @@
 """Running tasks over any number of frames in constant memory, with one trunk pass for all tasks."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from det_lynx.data.records import Objects
 from det_lynx.data.sources import Frame, Unreadable
 from det_lynx.data.tiles import Window
 from det_lynx.detectors.protocol import Detector, Pixels, Prediction
-from det_lynx.inference.gate import give_way
-from det_lynx.inference.tasks import Task, fuse
+from det_lynx.inference.ensemble import Ensemble
+from det_lynx.inference.tasks import Task
 from det_lynx.prefetch import batches, prefetched
 
 
@@ -19,20 +19,19 @@ class _Look(NamedTuple):
 
 
 def detect(
-    detector: Detector, tasks: Sequence[Task], frames: Iterable[Frame | Unreadable], threshold: float | None
+    detector: Detector, ensemble: Ensemble, frames: Iterable[Frame | Unreadable], threshold: float | None
 ) -> Iterator[tuple[Frame | Unreadable, Objects]]:
     """Each frame with its fused boxes, in order. An unreadable one has none."""
-    needs = frozenset().union(*(task.tail.needs for task in tasks))
-    batch_size = detector.runtime.batch_size
+    tasks, needs, batch_size = ensemble.tasks, ensemble.needs, detector.runtime.batch_size
     predictions: dict[Task, dict[Window, Prediction]] = {task: {} for task in tasks}
     for batch in batches(
-        prefetched(_looks_then_frame(detector, tasks, frames), batch_size + 2), 2 * batch_size
+        prefetched(_looks_then_frame(detector, ensemble, frames), batch_size + 2), 2 * batch_size
     ):
         features = iter(detector.trunk([item.pixels for item in batch if isinstance(item, _Look)], needs))
         for item in batch:
             if isinstance(item, _Look):
                 seen = next(features)
-                for task, one in give_way({task: task.run(seen) for task in item.tasks}, tasks, seen).items():
+                for task, one in ensemble.reconcile({task: task.run(seen) for task in item.tasks}, seen).items():
                     predictions[task][item.window] = one
             elif isinstance(item, Unreadable):
                 yield item, Objects.of()
@@ -40,23 +39,15 @@ def detect(
                 size = item.image.size
                 found = {task: task.detections(predictions[task], size) for task in tasks}
                 predictions = {task: {} for task in tasks}
-                yield item, fuse(found, size, threshold)
+                yield item, ensemble.fuse(found, size, threshold)
 
 
 def _looks_then_frame(
-    detector: Detector, tasks: Sequence[Task], frames: Iterable[Frame | Unreadable]
+    detector: Detector, ensemble: Ensemble, frames: Iterable[Frame | Unreadable]
 ) -> Iterator[_Look | Frame | Unreadable]:
     """Tiles come one at a time, so that a huge image's are never in memory together."""
     for frame in frames:
         if isinstance(frame, Frame):
-            for window, its_tasks in tasks_by_window(tasks, frame.image.size).items():
+            for window, its_tasks in ensemble.tasks_by_window(frame.image.size).items():
                 yield _Look(window, detector.preprocess(frame.image.crop(window)), its_tasks)
         yield frame
-
-
-def tasks_by_window(tasks: Sequence[Task], size: tuple[int, int]) -> dict[Window, list[Task]]:
-    wanted: dict[Window, list[Task]] = {}
-    for task in tasks:
-        for window in task.windows(size):
-            wanted.setdefault(window, []).append(task)
-    return wanted

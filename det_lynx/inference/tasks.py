@@ -1,19 +1,16 @@
 """Tasks that are ready to run, and the fusion of their boxes."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
 
 from det_lynx.data.records import Objects
 from det_lynx.data.tiles import Tiling, Window, answers_for, windows
 from det_lynx.detectors.protocol import Detector, Features, Prediction, Tail
 from det_lynx.errors import LynxError
-from det_lynx.evaluation.mistakes import confident
-from det_lynx.inference.selection import select, suppress
+from det_lynx.inference.selection import merge, select
 from det_lynx.store.task_file import TaskFile
 
 PROMPT_THRESHOLD = 0.1  # the base's scores run low, and a prompt has no images to choose a threshold on
@@ -56,18 +53,21 @@ class Task:
     def windows(self, size: Size) -> list[Window]:
         return windows(*size, self.tiling)
 
-    @torch.inference_mode()
+    def floors(self, threshold: float | None) -> Mapping[str, float]:
+        """The lowest score kept for each class: `threshold`, or else the class's own."""
+        return self.thresholds if threshold is None else dict.fromkeys(self.thresholds, threshold)
+
+    @torch.no_grad()
     def run(self, features: Features) -> Prediction:
         return Prediction(*(part.cpu() for part in self.tail.predict(features)))
 
+    def select(self, prediction: Prediction) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        return select(prediction, torch.tensor(list(self.thresholds.values())), vote=self.vote)
+
     def detections(self, predictions: Mapping[Window, Prediction], size: Size) -> Objects:
         """Everything found in an image, however faint, from the prediction for each of its windows."""
-        thresholds = torch.tensor(list(self.thresholds.values()))
-        parts = [
-            self._place(*select(one, thresholds, vote=self.vote), window, size)
-            for window, one in predictions.items()
-        ]
-        return _merge(parts, size)
+        parts = [self._place(*self.select(one), window, size) for window, one in predictions.items()]
+        return merged(Objects.join(parts), size, self.thresholds) if len(parts) > 1 else parts[0]
 
     def unfiltered(self, predictions: Mapping[Window, Prediction], size: Size) -> Objects:
         """Every predicted box before NMS, with its best class."""
@@ -84,26 +84,10 @@ class Task:
         return found.take(answers_for(found.boxes, window, *size, self.tiling))
 
 
-def fuse(found: Mapping[Task, Objects], size: Size, threshold: float | None) -> Objects:
-    """One image's boxes from all tasks, best first. With no `threshold`, each task applies its own.
-
-    Only boxes of one class compete, so a "worker" box does not erase the "person" box under it.
-    """
-    parts = [
-        confident(objects, task.thresholds if threshold is None else dict.fromkeys(task.classes, threshold))
-        for task, objects in found.items()
-    ]
-    return _merge(parts, size, Counter(name for task in found for name in task.classes))
-
-
-def _merge(parts: Sequence[Objects], size: Size, finders: Mapping[str, int] | None = None) -> Objects:
-    """NMS across parts, for the classes that more than one of them looks for. By default, all do."""
-    objects = Objects.join(parts)
-    shared = np.array([(finders[label] if finders else len(parts)) > 1 for label in objects.labels], bool)
-    contested = objects.take(shared)
-    if len(contested):
-        classes = np.unique(contested.labels, return_inverse=True)[1]
-        fractions = contested.scaled(1 / size[0], 1 / size[1]).boxes
-        kept = suppress(*map(torch.from_numpy, (fractions, contested.scores, classes))).numpy()
-        objects = Objects.join([objects.take(~shared), contested.take(kept)])
-    return objects.take(np.argsort(-objects.scores, kind="stable"))
+def merged(objects: Objects, size: Size, contested: Collection[str]) -> Objects:
+    """Best first, after NMS within each of the `contested` classes, which were looked for more than once."""
+    numbers = {name: number for number, name in enumerate(contested)}
+    classes = torch.tensor([numbers.get(label, -1) for label in objects.labels], dtype=torch.long)
+    fractions = objects.scaled(1 / size[0], 1 / size[1]).boxes
+    kept = merge(torch.from_numpy(fractions), torch.from_numpy(objects.scores), classes, classes >= 0)
+    return objects.take(kept.numpy())

@@ -14,7 +14,7 @@ import torch
 from det_lynx.config import LearnConfig, TrainSettings, prompt_for
 from det_lynx.data.augment import View
 from det_lynx.data.records import Sample
-from det_lynx.data.tiles import Tiling, choose_tiling, objects_in, windows
+from det_lynx.data.tiles import choose_tiling, objects_in, windows
 from det_lynx.detectors.protocol import Detector, Example, Target
 from det_lynx.errors import LynxError
 from det_lynx.evaluation.ap import mean_ap
@@ -27,7 +27,8 @@ from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
 from det_lynx.training.thresholds import USUAL, choose_threshold
 
-WANTED_VIEWS, MOST_VARIANTS = 300, 8
+# Augmented views cost a trunk pass each, and pay where classes are new to the base and have few boxes.
+MOST_AUGMENTED, WANTED_BOXES, MOST_VIEWS = 4, 900, 2000
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base knows nothing of
 LEAST_NOVELTY = 0.1
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance
@@ -87,11 +88,8 @@ class Learner:
         tiling = choose_tiling([sample.only(classes) for sample in samples]) if settings.tiles else None
         if tiling:
             log.info("%s: the objects are small or many, so it works on tiles of %d px.", name, tiling.size)
-        views = _views(samples, tiling, settings)
-        self._cache.fill(self._processes.share(views), f"{name}: trunk")
-        self._processes.gather([])  # on one machine, the others' features are now in the cache too
-        examples = Examples(views, classes, self._cache)
-        plain = [index for index, view in enumerate(views) if view.variant == 0]
+        plain = [View(sample, window, tiling) for sample in samples for window in windows(*sample.size, tiling)]
+        self._fill(plain, f"{name}: trunk")
         prompts = {label: prompt_for(label, config.prompts) for label in classes}
         scorer = Scorer(samples, self._cache, self._processes)
         novelty = settings.novelty
@@ -102,6 +100,15 @@ class Learner:
             )
             known = mean_ap(scorer.curves(scorer.score([base], f"{name}: zero-shot"), classes)) or 0
             novelty = max(1 - known / 100, LEAST_NOVELTY)
+        counts = count_boxes(samples)
+        variants = _variants(len(plain), fmean(counts[label] for label in classes), settings, novelty)
+        views = [
+            replace(view, variant=variant, mirror=settings.mirror and variant > 0)
+            for view in plain
+            for variant in range(variants)
+        ]
+        self._fill(views, f"{name}: trunk, augmented")
+        examples = Examples(views, classes, self._cache)
 
         # Seeded by the classes, so that a task does not depend on what was learned before it.
         seed = zlib.crc32(ascii((config.seed, list(classes))).encode())
@@ -110,8 +117,7 @@ class Learner:
             tail = self._detector.new_tail(list(prompts.values()), config)
         if start:
             tail.load_adapters(start.tensors)
-        spread = plain[:: math.ceil(len(plain) / STATISTICS_VIEWS)]
-        tail.prepare((examples[index] for index in spread), novelty)
+        tail.prepare((examples[index * variants] for index in _representatives(plain, classes)), novelty)
 
         objects_a_view = fmean(
             len(objects_in(view.sample.only(classes), view.window, tiling)) for view in views
@@ -119,7 +125,7 @@ class Learner:
         # A constant divisor: one that followed each batch would weigh the objects of sparse images most.
         objects_a_batch = settings.batch_size * max(1, objects_a_view)
         loop.train(
-            groups=tail.parameter_groups(settings, novelty),
+            groups=[(members, rate * novelty) for members, rate in tail.parameter_groups(settings)],
             loss_of=lambda batch: tail.loss([examples[index] for index in batch], settings) / objects_a_batch,
             batch_order=loop.shuffled_batches(len(views), settings.batch_size, seed),
             steps=_steps(len(plain), settings, novelty),
@@ -140,6 +146,10 @@ class Learner:
         )
         return self._with_thresholds(TaskFile(info, _checked(tail.values(), name)), scorer)
 
+    def _fill(self, views: Sequence[View], description: str) -> None:
+        self._cache.fill(self._processes.share(views), description)
+        self._processes.gather([])  # on one machine, the others' features are now in the cache too
+
     def _with_thresholds(self, file: TaskFile, scorer: Scorer) -> TaskFile:
         """Chosen for the task as it is stored, since storing rounds its values."""
         task = Task.load(self._detector, file)
@@ -148,12 +158,21 @@ class Learner:
         return replace(file, info=file.info.model_copy(update={"thresholds": thresholds}))
 
 
-def _views(samples: Sequence[Sample], tiling: Tiling | None, settings: TrainSettings) -> list[View]:
-    parts = [(sample, window) for sample in samples for window in windows(*sample.size, tiling)]
-    variants = settings.views
-    if variants == "auto":
-        variants = min(max(round(WANTED_VIEWS / len(parts)), 1), MOST_VARIANTS)
-    return [View(*part, tiling, variant, settings.mirror) for part in parts for variant in range(variants)]
+def _variants(plain_views: int, boxes_a_class: float, settings: TrainSettings, novelty: float) -> int:
+    if settings.views != "auto":
+        return settings.views
+    useful = min(1 + math.ceil(MOST_AUGMENTED * novelty), math.ceil(WANTED_BOXES / boxes_a_class))
+    return max(1, min(useful, MOST_VIEWS // plain_views))
+
+
+def _representatives(views: Sequence[View], classes: Sequence[str]) -> list[int]:
+    """The indices of enough views for the task's statistics, with every class among them."""
+    first: dict[str, int] = {}
+    for index, view in enumerate(views):
+        for label in view.sample.objects.labels:
+            first.setdefault(label, index)
+    spread = range(0, len(views), math.ceil(len(views) / STATISTICS_VIEWS))
+    return sorted({*spread, *(first[label] for label in classes)})
 
 
 def _steps(plain_views: int, settings: TrainSettings, novelty: float) -> int:

@@ -13,9 +13,8 @@ from det_lynx.detectors.protocol import Prediction
 from det_lynx.evaluation.ap import Curve, class_curves
 from det_lynx.evaluation.localisation import match_localisation
 from det_lynx.evaluation.results import Stage
-from det_lynx.inference.gate import give_way
-from det_lynx.inference.stream import tasks_by_window
-from det_lynx.inference.tasks import Task, fuse
+from det_lynx.inference.ensemble import Ensemble
+from det_lynx.inference.tasks import Task
 from det_lynx.progress import track
 from det_lynx.training.feature_cache import FeatureCache
 from det_lynx.training.processes import Processes
@@ -41,12 +40,13 @@ class Scorer:
     def score(self, tasks: Sequence[Task], description: str) -> Stage:
         """What `predict --threshold 0` gives for all the tasks together, and for each alone."""
         self._alone = {key: alone for key, alone in self._alone.items() if key[0] in tasks}
-        own = {sample: tasks_by_window(tasks, sample.size) for sample in self._processes.share(self.samples)}
+        ensemble = Ensemble(tasks)
+        own = {sample: ensemble.tasks_by_window(sample.size) for sample in self._processes.share(self.samples)}
         self._cache.fill(
             [View(sample, window) for sample in own for window in own[sample]], f"{description}: trunk"
         )
         rows = self._processes.gather(
-            [self._run(tasks, sample, own[sample]) for sample in track(own, description)]
+            [self._run(ensemble, sample, own[sample]) for sample in track(own, description)]
         )
         return Stage(
             task_free=[fused for fused, _, _ in rows],
@@ -61,8 +61,9 @@ class Scorer:
         return class_curves([sample.objects for sample in self.samples], stage.task_free, classes)
 
     def _run(
-        self, tasks: Sequence[Task], sample: Sample, wanted: dict[Window, list[Task]]
+        self, ensemble: Ensemble, sample: Sample, wanted: dict[Window, list[Task]]
     ) -> tuple[Objects, list[Objects], list[Doubles]]:
+        tasks = ensemble.tasks
         known = {task: self._alone.get((task, sample)) for task in tasks}
         plain: dict[Task, dict[Window, Prediction]] = {task: {} for task in tasks}
         gated: dict[Task, dict[Window, Prediction]] = {task: {} for task in tasks}
@@ -72,9 +73,8 @@ class Scorer:
                 plain[task][window] = (
                     earlier.predictions[window] if (earlier := known[task]) else task.run(features)
                 )
-            for task, prediction in give_way(
-                {one: plain[one][window] for one in its_tasks}, tasks, features
-            ).items():
+            reconciled = ensemble.reconcile({task: plain[task][window] for task in its_tasks}, features)
+            for task, prediction in reconciled.items():
                 gated[task][window] = prediction
 
         alone = {task: known[task] or _run_alone(task, sample, plain[task]) for task in tasks}
@@ -88,7 +88,7 @@ class Scorer:
         }
         results = alone.values()
         return (
-            fuse(together, sample.size, 0),
+            ensemble.fuse(together, sample.size, 0),
             [one.detections for one in results],
             [one.localisation for one in results],
         )

@@ -15,7 +15,7 @@ from det_lynx import LynxError, Model
 from det_lynx.data.boxes import iou
 from det_lynx.data.formats import open_dataset
 from det_lynx.data.tiles import Tiling
-from det_lynx.inference.gate import give_way
+from det_lynx.inference.gate import Gate
 from det_lynx.inference.tasks import Task
 from det_lynx.store import task_file
 from det_lynx.store.task_file import TaskFile
@@ -236,11 +236,11 @@ def test_predict_at_threshold_0_gives_what_evaluate_scores(model, squares, tmp_p
 def test_a_class_does_not_give_way_to_a_task_with_a_kindred_class(model, tmp_path):
     night = tiny.make_dataset(tmp_path / "night", ["red"], background=(200, 10, 60))
     model.learn(night, name="night")
-    [warm, other] = model._choose(["warm", "night"], ())
+    [warm, other] = model._choose(["warm", "night"], ()).tasks
     detector = model._open()
     features = detector.trunk([detector.preprocess(Image.open(night / "val/val0.png"))], warm.tail.needs)[0]
     before = warm.run(features)
-    after = give_way({warm: before}, [warm, other], features)[warm]
+    after = Gate([warm, other])({warm: before}, features)[warm]
     assert torch.equal(after.scores[:, 0], before.scores[:, 0])
     assert after.scores[:, 1].sum() < before.scores[:, 1].sum()
 

@@ -29,7 +29,7 @@ TRUNK_VERSION = 1  # raise it with any change to what `trunk` returns, and old c
 # The base was trained with a sigmoid for each class, which is how the focal loss scores.
 ZERO_SHOT = TailSettings(
     adapter=AdapterSettings(kind="none"),
-    head=HeadSettings(loss="focal", scout=False, rivals=False, gate=False),
+    head=HeadSettings(loss="focal", scout=False, rivals=False, gate=False, contest=False),
 )
 
 
@@ -72,19 +72,14 @@ class OwlVit:
     def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]:
         """The whole base runs, so that tasks of any depth and text prompts all share the one pass."""
         features = []
-        everywhere = torch.arange(self.network.grid**2, device=self.runtime.device)
         for start in range(0, len(views), self.runtime.batch_size):
             pixels = torch.from_numpy(np.stack(views[start : start + self.runtime.batch_size]))
             for depths in zip(*self._engine(pixels.to(self.runtime.device)), strict=True):
-                last = depths[-1].float()
-                with self.runtime.autocast():
-                    patches = self.network.heads(last[1:], last[:1], everywhere)
-                # Rounded here and not in the cache, so that cached and fresh features are the same.
-                tokens = {
-                    f"tokens.{at}": one.half() for at, one in enumerate(depths) if f"tokens.{at}" in needs
-                }
-                features.append(patches._asdict() | {"embeddings": patches.embeddings.half()} | tokens)
+                features.append(self._features(depths, needs))
         return features
+
+    def traceable_trunk(self, pixels: Tensor, needs: Collection[str]) -> Features:
+        return self._features([tokens[0] for tokens in self.network(pixels[None])], needs)
 
     def new_tail(self, prompts: Sequence[str], settings: TailSettings) -> OwlVitTail:
         return self._tail(self._embed(prompts), settings)
@@ -97,6 +92,15 @@ class OwlVit:
 
     def prompt_tail(self, prompts: Sequence[str], *, truncate: bool) -> OwlVitTail:
         return self._tail(self._embed(prompts, truncate=truncate), ZERO_SHOT)
+
+    def _features(self, depths: Sequence[Tensor], needs: Collection[str]) -> Features:
+        """From one view's tokens (1 + P, D) at every depth."""
+        last = depths[-1].float()
+        with self.runtime.autocast():
+            patches = self.network.heads(last[1:], last[:1], torch.arange(len(last) - 1, device=last.device))
+        # Rounded here and not in the cache, so that cached and fresh features are the same.
+        tokens = {f"tokens.{at}": one.half() for at, one in enumerate(depths) if f"tokens.{at}" in needs}
+        return patches._asdict() | {"embeddings": patches.embeddings.half()} | tokens
 
     def _tail(self, names: Tensor, settings: TailSettings) -> OwlVitTail:
         tokens = self._tokens(settings)

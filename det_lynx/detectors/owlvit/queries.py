@@ -14,7 +14,7 @@ from det_lynx.detectors.owlvit.network import Patches
 
 Embed = Callable[[Sequence[str]], Tensor]
 
-WHITENING_FLOOR = 0.03  # of the mean variance: directions with less are not blown up further
+WHITENING_FLOOR = 0.1  # of the mean variance: directions with less are not blown up further
 FAINT_LOGIT = -3.0  # below this the base does not see a thing at all
 SYNONYM_MARGIN, SYNONYM_SHARE = 1.0, 0.3
 

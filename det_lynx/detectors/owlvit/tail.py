@@ -24,6 +24,7 @@ from det_lynx.detectors.scores import probabilities
 from det_lynx.hardware import Runtime
 
 SCOUT_FLOOR, FEWEST_PATCHES = 0.01, 16
+WAKING_SCORE = 0.005  # where the scout finds less, the refiner does not run: so most of many tasks cost little
 # In training, beside two patches an object: the scout's best others, and some from the ranks below them.
 HARD_PATCHES, EASY_PATCHES, EASY_RANKS = 8, 8, 160
 SCENERY_STRIDE = 17  # shares no factor with the grid, so the patches spread over all its columns
@@ -48,6 +49,7 @@ class OwlVitTail:
         """The queries start from the text vectors `names` (C, E). `tokens` is the refiner's input."""
         self.needs = frozenset([*Patches._fields, *([tokens] if tokens else [])])
         self.domain: Domain | None = None
+        self.prototypes: Tensor | None = None  # (C, E + 2): the mean embedding, shift and scale
         self._names, self._tokens, self._head, self._embed, self._runtime = (
             names,
             tokens,
@@ -63,20 +65,31 @@ class OwlVitTail:
     def predict(self, features: Features) -> Prediction:
         base = base_patches(features)
         chosen = torch.arange(len(base.boxes), device=base.boxes.device)
-        logits = []
-        if "scout" in self._queries:
-            scouted = self._queries["scout"](base)
-            if self._head.scout:
-                best = probabilities(scouted, self._head.loss).amax(dim=1)
-                floor = best.topk(min(FEWEST_PATCHES, len(best))).values[-1].clamp(max=SCOUT_FLOOR)
-                chosen = (best >= floor).nonzero()[:, 0]
-            logits.append(scouted[chosen])
-        patches = base = base.take(chosen)
-        if self._refiner:
-            patches = self._refine([features], [chosen])
-            logits.append(self._queries["refiner"](patches))
-        mean = torch.stack(logits).mean(dim=0) - self._penalty(base)
-        return Prediction(patches.boxes, probabilities(mean, self._head.loss), chosen)
+        if "scout" not in self._queries:
+            refined = self._refine([features], [chosen])
+            logits = self._queries["refiner"](refined) - self._penalty(base)
+            return Prediction(refined.boxes, self._scores(logits), chosen)
+
+        scouted = self._queries["scout"](base)
+        if self._head.scout:
+            best = self._scores(scouted).amax(dim=1)
+            floor = best.topk(min(FEWEST_PATCHES, len(best))).values[-1].clamp(max=SCOUT_FLOOR)
+            chosen = (best >= floor).nonzero()[:, 0]
+            base, scouted = base.take(chosen), scouted[chosen]
+        penalty = self._penalty(base)
+        boxes, scores = base.boxes, self._scores(scouted - penalty)
+        awake = (scores >= WAKING_SCORE).any()
+        # An exported graph cannot skip the work, so it does it and then passes over the result.
+        if self._refiner and (torch.compiler.is_exporting() or awake):
+            refined = self._refine([features], [chosen])
+            mean = (scouted + self._queries["refiner"](refined)) / 2
+            boxes, scores = refined.boxes.where(awake, boxes), self._scores(mean - penalty).where(awake, scores)
+        return Prediction(boxes, scores, chosen)
+
+    def recognise(self, prototypes: Tensor) -> Tensor:
+        embeddings, shift, scale = prototypes.tensor_split([-2, -1], dim=1)
+        patches = Patches(embeddings, shift, scale, boxes=prototypes[:, :0])
+        return self._queries["scout"](patches) - self._penalty(patches)
 
     def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
         """Scout and refiner each have a loss of their own. Their errors then differ, and averaging helps."""
@@ -129,13 +142,14 @@ class OwlVitTail:
         weight = RIVAL_WEIGHT * (1 - novelty)
         if self._head.rivals and weight >= LEAST_RIVAL_WEIGHT and len(true.boxes):
             self._rivals = Rivals.choose(self._names, true, torch.cat(classes), weight, self._embed)
+        if self._head.contest and "scout" in self._queries:
+            members = F.one_hot(torch.cat(classes), len(self._names)).T.float()
+            self.prototypes = F.normalize(members, p=1) @ torch.cat(true[:3], dim=1)
         if self._head.gate and len(true.boxes):
             names = F.normalize(self._names - self._embed(everyday_prompts()).mean(dim=0), dim=-1)
             self.domain = Domain.fit(true.embeddings, torch.cat(scenery), names)
 
-    def parameter_groups(
-        self, settings: TrainSettings, novelty: float
-    ) -> list[tuple[list[nn.Parameter], float]]:
+    def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
         rates = {
             "gains": settings.spectral_rate,
             "mixing": settings.mixing_rate,
@@ -143,18 +157,18 @@ class OwlVitTail:
             "up": settings.lora_rate,
             "change": settings.full_rate,
         }
-        groups = [([one], rates[name.rpartition(".")[2]] * novelty) for name, one in self._adapters().items()]
+        groups = [([one], rates[name.rpartition(".")[2]]) for name, one in self._adapters().items()]
         if self._head.queries == "learned":
             for name, rate in (("change", settings.query_rate), ("bias", settings.bias_rate)):
-                groups.append(
-                    ([getattr(one, name) for one in self._queries.values()], rate * math.sqrt(novelty))
-                )
+                groups.append(([getattr(one, name) for one in self._queries.values()], rate))
         return groups
 
     def values(self) -> dict[str, np.ndarray]:
         tensors = self._adapters() | {f"queries.{part}": one.table() for part, one in self._queries.items()}
         if self.domain:
             tensors |= {f"domain.{name}": part for name, part in self.domain._asdict().items()}
+        if self.prototypes is not None:
+            tensors["prototypes"] = self.prototypes
         words = {}
         if self._rivals:
             tensors |= {"rivals.own": self._rivals.own, "rivals.weight": self._rivals.weight}
@@ -170,6 +184,8 @@ class OwlVitTail:
         classes, width = self._names.shape
         for part in self._queries:
             self._queries[part] = Queries(self._stored(values, f"queries.{part}", classes, width + 2))
+        if "prototypes" in values and "scout" in self._queries:
+            self.prototypes = self._stored(values, "prototypes", classes, width + 2)
         if "domain.axes" in values:
             shapes = {
                 "centre": (width,),
@@ -201,6 +217,9 @@ class OwlVitTail:
         assert self._refiner and self._tokens
         with self._runtime.autocast():
             return self._refiner([one[self._tokens] for one in features], chosen)
+
+    def _scores(self, logits: Tensor) -> Tensor:
+        return probabilities(logits, self._head.loss)
 
     def _penalty(self, base: Patches) -> Tensor | float:
         return self._rivals.penalty(base) if self._rivals else 0.0

@@ -1,0 +1,62 @@
+"""Classes of different tasks compete for a patch, as they would in one softmax had they been learned together.
+
+Only classes that exclude each other do so. Each task stores a prototype of each class, its mean patch. If
+either of two classes takes the other's prototype for its own, as "person" does a worker's, both can be
+right, and neither lowers the other.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from det_lynx.detectors.protocol import Features, Prediction
+from det_lynx.inference.tasks import Task
+
+# In logits below a class's own prototype. Chairs and sofas, VOC's closest pair, are 1.7 apart.
+EXCLUSIVE_MARGIN = 1.5
+
+
+class Contest:
+    @torch.no_grad()
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        prototypes = {task: task.tail.prototypes for task in tasks if task.tail.prototypes is not None}
+        self._columns: dict[Task, slice] = {}
+        if len(prototypes) < 2:
+            return
+        everyone = torch.cat(list(prototypes.values()))
+        logits = torch.cat([task.tail.recognise(everyone) for task in prototypes], dim=1).cpu()
+        rejects = logits < logits.diagonal() - EXCLUSIVE_MARGIN
+        numbers: dict[str, int] = {}
+        names = torch.tensor([numbers.setdefault(name, len(numbers)) for one in prototypes for name in one.classes])
+        self._exclusive = (rejects & rejects.T & (names[:, None] != names)).float()
+        start = 0
+        for task in prototypes:
+            self._columns[task] = own = slice(start, start := start + len(task.classes))
+            self._exclusive[own, own] = 0  # a task's own classes were trained against each other
+
+    def __call__(self, predictions: Mapping[Task, Prediction], features: Features) -> dict[Task, Prediction]:
+        """One view's predictions, which need not be those of all the tasks."""
+        settled = dict(predictions)
+        present = {task: predictions[task] for task in self._columns if task in predictions}
+        if len(present) < 2:
+            return settled
+        patch_count = len(features["embeddings"])
+        odds = torch.cat([_odds(task, present.get(task), patch_count) for task in self._columns], dim=1)
+        for task, (boxes, scores, patches) in present.items():
+            against = odds[patches] @ self._exclusive[:, self._columns[task]]
+            settled[task] = Prediction(boxes, scores / (1 + _background(scores) * against), patches)
+        return settled
+
+
+def _background(scores: Tensor) -> Tensor:
+    """(K, C) to (K, 1): the chance that no class is right."""
+    return (1 - scores).prod(dim=1, keepdim=True).clamp(min=1e-4)
+
+
+def _odds(task: Task, prediction: Prediction | None, patch_count: int) -> Tensor:
+    """(P, C): each class against the background, and 0 on the patches that the task passed over."""
+    odds = torch.zeros(patch_count, len(task.classes))
+    if prediction is not None:
+        odds[prediction.patches] = prediction.scores / _background(prediction.scores)
+    return odds
