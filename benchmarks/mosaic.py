@@ -3,10 +3,10 @@
 python benchmarks/mosaic.py DATA OUT
 """
 
-import argparse
 from dataclasses import replace
 from pathlib import Path
 
+from common import parser_for
 from PIL import Image
 
 from det_lynx.data.formats import open_dataset
@@ -20,7 +20,7 @@ ACROSS = 4
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = parser_for(__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     arguments = parser.parse_args()

@@ -2,7 +2,14 @@
 extends: voc_4task.yaml
 output: runs/voc_4task_paper
 adapter: { blocks: 12, layers: all, mixing: 0 }
-head: { loss: cross_entropy, queries: fixed, scout: false, rivals: false, gate: false, vote: false }
+head:
+  loss: cross_entropy
+  queries: fixed
+  scout: false
+  rivals: false
+  gate: false
+  contest: false
+  vote: false
 train:
   spectral_rate: 1e-3
   novelty: 1 # the rate is used as it stands

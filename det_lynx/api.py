@@ -164,7 +164,9 @@ class Model:
         """Write one ONNX file that gives the boxes of `predict`. Returns the classes, as it numbers them."""
         out = absolute(out)
         if out.suffix.lower() != ".onnx":
-            raise LynxError(f"Export writes one ONNX file, so give it a name such as model.onnx, not {out.name}.")
+            raise LynxError(
+                f"Export writes one ONNX file, so give it a name such as model.onnx, not {out.name}."
+            )
         check_writable([out], overwrite=overwrite)
         _check_threshold(threshold)
         portable = {"device": "cpu", "precision": "fp32", "engine": "torch"}
@@ -265,7 +267,9 @@ class Model:
         ensemble = self._choose(names, prompts)
         from det_lynx.inference.stream import detect
 
-        return track(detect(self._open(), ensemble, frames, threshold), "Detecting", frames.total), ensemble.classes
+        return track(
+            detect(self._open(), ensemble, frames, threshold), "Detecting", frames.total
+        ), ensemble.classes
 
 
 def _check_threshold(threshold: float | None) -> None:

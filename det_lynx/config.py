@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 import yaml
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from det_lynx.data.parsing import read_yaml
 from det_lynx.errors import LynxError
@@ -76,7 +84,7 @@ class TrainSettings(Settings):
     spectral_rate: Rate = 6e-2
     mixing_rate: Rate = 6e-3
     lora_rate: Rate = 2e-3
-    full_rate: Rate = 1e-4
+    full_rate: Rate = 2e-4
     query_rate: Rate = 1.5e-2
     bias_rate: Rate = 2e-2
     l1_weight: float = Field(default=1, ge=0)

@@ -1,4 +1,4 @@
-"""Classes of different tasks compete for a patch, as they would in one softmax had they been learned together.
+"""Classes of different tasks compete for a patch, as they would had they been learned in one softmax.
 
 Only classes that exclude each other do so. Each task stores a prototype of each class, its mean patch. If
 either of two classes takes the other's prototype for its own, as "person" does a worker's, both can be
@@ -28,7 +28,9 @@ class Contest:
         logits = torch.cat([task.tail.recognise(everyone) for task in prototypes], dim=1).cpu()
         rejects = logits < logits.diagonal() - EXCLUSIVE_MARGIN
         numbers: dict[str, int] = {}
-        names = torch.tensor([numbers.setdefault(name, len(numbers)) for one in prototypes for name in one.classes])
+        names = torch.tensor(
+            [numbers.setdefault(name, len(numbers)) for one in prototypes for name in one.classes]
+        )
         self._exclusive = (rejects & rejects.T & (names[:, None] != names)).float()
         start = 0
         for task in prototypes:

@@ -31,7 +31,9 @@ def detect(
         for item in batch:
             if isinstance(item, _Look):
                 seen = next(features)
-                for task, one in ensemble.reconcile({task: task.run(seen) for task in item.tasks}, seen).items():
+                for task, one in ensemble.reconcile(
+                    {task: task.run(seen) for task in item.tasks}, seen
+                ).items():
                     predictions[task][item.window] = one
             elif isinstance(item, Unreadable):
                 yield item, Objects.of()

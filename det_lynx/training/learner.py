@@ -88,7 +88,9 @@ class Learner:
         tiling = choose_tiling([sample.only(classes) for sample in samples]) if settings.tiles else None
         if tiling:
             log.info("%s: the objects are small or many, so it works on tiles of %d px.", name, tiling.size)
-        plain = [View(sample, window, tiling) for sample in samples for window in windows(*sample.size, tiling)]
+        plain = [
+            View(sample, window, tiling) for sample in samples for window in windows(*sample.size, tiling)
+        ]
         self._fill(plain, f"{name}: trunk")
         prompts = {label: prompt_for(label, config.prompts) for label in classes}
         scorer = Scorer(samples, self._cache, self._processes)
@@ -161,7 +163,7 @@ class Learner:
 def _variants(plain_views: int, boxes_a_class: float, settings: TrainSettings, novelty: float) -> int:
     if settings.views != "auto":
         return settings.views
-    useful = min(1 + math.ceil(MOST_AUGMENTED * novelty), math.ceil(WANTED_BOXES / boxes_a_class))
+    useful = min(1 + max(1, round(MOST_AUGMENTED * novelty)), math.ceil(WANTED_BOXES / boxes_a_class))
     return max(1, min(useful, MOST_VIEWS // plain_views))
 
 

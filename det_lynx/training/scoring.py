@@ -41,7 +41,9 @@ class Scorer:
         """What `predict --threshold 0` gives for all the tasks together, and for each alone."""
         self._alone = {key: alone for key, alone in self._alone.items() if key[0] in tasks}
         ensemble = Ensemble(tasks)
-        own = {sample: ensemble.tasks_by_window(sample.size) for sample in self._processes.share(self.samples)}
+        own = {
+            sample: ensemble.tasks_by_window(sample.size) for sample in self._processes.share(self.samples)
+        }
         self._cache.fill(
             [View(sample, window) for sample in own for window in own[sample]], f"{description}: trunk"
         )

@@ -24,7 +24,9 @@ from det_lynx.detectors.scores import probabilities
 from det_lynx.hardware import Runtime
 
 SCOUT_FLOOR, FEWEST_PATCHES = 0.01, 16
-WAKING_SCORE = 0.005  # where the scout finds less, the refiner does not run: so most of many tasks cost little
+WAKING_SCORE = (
+    0.005  # where the scout finds less, the refiner does not run: so most of many tasks cost little
+)
 # In training, beside two patches an object: the scout's best others, and some from the ranks below them.
 HARD_PATCHES, EASY_PATCHES, EASY_RANKS = 8, 8, 160
 SCENERY_STRIDE = 17  # shares no factor with the grid, so the patches spread over all its columns
@@ -83,7 +85,10 @@ class OwlVitTail:
         if self._refiner and (torch.compiler.is_exporting() or awake):
             refined = self._refine([features], [chosen])
             mean = (scouted + self._queries["refiner"](refined)) / 2
-            boxes, scores = refined.boxes.where(awake, boxes), self._scores(mean - penalty).where(awake, scores)
+            boxes, scores = (
+                refined.boxes.where(awake, boxes),
+                self._scores(mean - penalty).where(awake, scores),
+            )
         return Prediction(boxes, scores, chosen)
 
     def recognise(self, prototypes: Tensor) -> Tensor:

@@ -1,0 +1,56 @@
+"""What the benchmark scripts share: arguments, clocks and Markdown tables."""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from det_lynx.data.records import Objects, Sample
+from det_lynx.evaluation.ap import class_curves, mean_ap
+
+Value = TypeVar("Value")
+
+LYNX = (sys.executable, "-m", "det_lynx")
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float  # the peak of resident memory
+
+
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+
+
+def timed(action: Callable[..., Value], *arguments: object) -> tuple[float, Value]:
+    started = time.perf_counter()
+    value = action(*arguments)
+    return time.perf_counter() - started, value
+
+
+def cost_of(*command: str | Path, **environment: str) -> Cost:
+    """Of a whole process, from its start to its exit."""
+    started = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Cost(
+        time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    )
+
+
+def map50(samples: Sequence[Sample], found: Sequence[Objects], classes: Iterable[str]) -> float:
+    return mean_ap(class_curves([sample.objects for sample in samples], found, classes)) or 0
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(map(str, row))} |", flush=True)
+    print()
