@@ -33,7 +33,6 @@ RUNS = {
     "no_rivals": ("No rivals", DEFAULT, "head.rivals=false"),
     "no_vote": ("No vote", DEFAULT, "head.vote=false"),
     "no_mixing": ("No mixing: the paper's adapter", DEFAULT, "adapter.mixing=0"),
-    "no_views": ("No augmented views", DEFAULT, "train.views=1"),
     **{
         f"{count}_images": (f"{count} images a class", DEFAULT, f"data.images_per_class={count}")
         for count in (5, 10, 50)

@@ -28,7 +28,7 @@ from det_lynx.training.scoring import Scorer
 from det_lynx.training.thresholds import USUAL, choose_threshold
 
 # Augmented views cost a trunk pass each, and pay where classes are new to the base and have few boxes.
-MOST_AUGMENTED, WANTED_BOXES, MOST_VIEWS = 4, 900, 2000
+AUGMENTED_FROM_NOVELTY, WANTED_BOXES, MOST_VARIANTS, MOST_VIEWS = 0.5, 900, 4, 2000
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base knows nothing of
 LEAST_NOVELTY = 0.1
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance
@@ -163,8 +163,9 @@ class Learner:
 def _variants(plain_views: int, boxes_a_class: float, settings: TrainSettings, novelty: float) -> int:
     if settings.views != "auto":
         return settings.views
-    useful = min(1 + max(1, round(MOST_AUGMENTED * novelty)), math.ceil(WANTED_BOXES / boxes_a_class))
-    return max(1, min(useful, MOST_VIEWS // plain_views))
+    if novelty < AUGMENTED_FROM_NOVELTY:
+        return 1
+    return max(1, min(math.ceil(WANTED_BOXES / boxes_a_class), MOST_VARIANTS, MOST_VIEWS // plain_views))
 
 
 def _representatives(views: Sequence[View], classes: Sequence[str]) -> list[int]:

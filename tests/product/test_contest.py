@@ -1,0 +1,89 @@
+"""Classes of different tasks on one patch."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import settings as examples
+from hypothesis import strategies as st
+
+from det_lynx import Model
+from det_lynx.detectors.protocol import Prediction
+from det_lynx.inference.contest import Contest
+from det_lynx.inference.tasks import Task
+
+FEATURES = {"embeddings": torch.zeros(3, 1)}
+
+
+def tasks_of(names, logits):
+    """One-class tasks. `logits[a][b]` is what the task b makes of the prototype of a."""
+    table = torch.tensor(logits, dtype=torch.float32)
+    return [
+        Task(
+            f"task{at}",
+            {name: name},
+            {name: 0.3},
+            SimpleNamespace(prototypes=torch.zeros(1, 1), recognise=lambda _, at=at: table[:, at, None]),
+        )
+        for at, name in enumerate(names)
+    ]
+
+
+def settle(tasks, scores, patches=None):
+    predictions = {
+        task: Prediction(torch.zeros(1, 4), torch.tensor([[score]]), torch.tensor([patch]))
+        for task, score, patch in zip(tasks, scores, patches or [0] * len(tasks), strict=True)
+    }
+    return [one.scores.item() for one in Contest(tasks)(predictions, FEATURES).values()]
+
+
+@examples(derandomize=True, max_examples=30, deadline=None)
+@given(st.lists(st.floats(-5, 5), min_size=2, max_size=5))
+def test_classes_that_exclude_each_other_score_as_in_one_softmax(logits):
+    tasks = tasks_of(map(str, range(len(logits))), (5 * torch.eye(len(logits))).tolist())
+    expected = torch.tensor([*logits, 0]).softmax(dim=0)[:-1]
+    assert settle(tasks, torch.tensor(logits).sigmoid().tolist()) == pytest.approx(expected.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("names", "logits", "patches"),
+    [
+        (["worker", "person"], [[0, 0], [-5, 0]], [0, 0]),
+        (["cow", "cow"], [[0, -5], [-5, 0]], [0, 0]),
+        (["cow", "sheep"], [[0, -5], [-5, 0]], [0, 1]),
+    ],
+    ids=["one is a kind of the other", "one name", "two objects"],
+)
+def test_scores_that_can_both_be_right_stay(names, logits, patches):
+    assert settle(tasks_of(names, logits), [0.5, 0.75], patches) == [0.5, 0.75]
+
+
+def test_a_learned_broad_class_and_a_kind_of_it_both_keep_their_scores(model, squares, tmp_path):
+    broad = shutil.copytree(squares, tmp_path / "broad")
+    for path in broad.glob("*/*.xml"):
+        text = path.read_text()
+        for colour in tiny.COLOURS:
+            text = text.replace(f">{colour}<", ">square<")
+        path.write_text(text)
+    model.learn(broad, name="broad", classes="square")
+    image = squares / "val/val0.png"
+    [together] = model.predict(image)
+    for task, label in (("warm", "red"), ("broad", "square")):
+        alone = model.predict(image, tasks=task)[0].objects.only([label]).scores
+        assert len(alone) > 0
+        assert together.objects.only([label]).scores == pytest.approx(alone, abs=1e-3)
+
+
+def test_look_alikes_taught_apart_confuse_each_other_less_together(settings, tmp_path):
+    model = Model(tmp_path / "model", settings)
+    for name in ("red", "blue"):
+        model.learn(tiny.make_dataset(tmp_path / name, [name], per_image=1), name=name, settings={"head.gate": False})
+
+    def wrong_score(**options):
+        results = model.predict(tmp_path / "red/val", threshold=0, **options)
+        return sum(result.objects.only(["blue"]).scores.max() for result in results)
+
+    assert wrong_score() < 0.9 * wrong_score(tasks="blue")
