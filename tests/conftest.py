@@ -1,3 +1,4 @@
+import logging
 import shutil
 
 import pytest
@@ -60,6 +61,13 @@ def taught(tmp_path_factory, settings, squares):
     path = tmp_path_factory.mktemp("taught") / "model"
     Model(path, settings).learn(squares, name="warm", classes=["red", "yellow"])
     return path
+
+
+@pytest.fixture
+def own_logging(monkeypatch):
+    """Undoes what the command line's `main` sets."""
+    for setting, value in (("handlers", []), ("propagate", True)):
+        monkeypatch.setattr(logging.getLogger("det_lynx"), setting, value)
 
 
 @pytest.fixture

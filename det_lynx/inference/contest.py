@@ -13,7 +13,7 @@ from torch import Tensor
 from det_lynx.detectors.protocol import Features, Prediction
 from det_lynx.inference.tasks import Task
 
-# In logits below a class's own prototype. Chairs and sofas, VOC's closest pair, are 1.7 apart.
+# In logits below a class's own prototype. Chairs and sofas, VOC's closest pair, are just past it.
 EXCLUSIVE_MARGIN = 1.5
 
 

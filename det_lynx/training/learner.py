@@ -28,7 +28,7 @@ from det_lynx.training.scoring import Scorer
 from det_lynx.training.thresholds import USUAL, choose_threshold
 
 # Augmented views cost a trunk pass each, and pay where classes are new to the base and have few boxes.
-AUGMENTED_FROM_NOVELTY, WANTED_BOXES, MOST_VARIANTS, MOST_VIEWS = 0.5, 900, 4, 2000
+AUGMENTED_FROM_NOVELTY, WANTED_BOXES, MOST_VARIANTS, MOST_VIEWS = 0.5, 900, 8, 600
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base knows nothing of
 LEAST_NOVELTY = 0.1
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance

@@ -1,5 +1,4 @@
 import json
-import logging
 import resource
 import subprocess
 import sys
@@ -12,11 +11,9 @@ from det_lynx.config import RunConfig, load_config
 
 
 @pytest.fixture
-def lynx(capsys, monkeypatch, tmp_path):
+def lynx(capsys, monkeypatch, tmp_path, own_logging):
     """Runs a command in an empty folder, and returns its exit value and what it printed."""
     monkeypatch.chdir(tmp_path)
-    for setting, value in (("handlers", []), ("propagate", True)):  # so that what `main` sets is undone
-        monkeypatch.setattr(logging.getLogger("det_lynx"), setting, value)
 
     def run(*arguments):
         with pytest.raises(SystemExit) as stopped:
@@ -67,6 +64,7 @@ def test_every_command_in_turn(lynx, squares, arguments, tmp_path):
         ("predict {model} {data} --threshold 50", "from 0 to 1"),
         ("predict {model} {data} --format voc", "with --out"),
         ("evaluate {model} {data} --split test --out o", "no images in a 'test' split"),
+        ("export {model} --out model.onnx --task cold", "no task 'cold'"),
         ("tasks add m nowhere", "no task file"),
     ],
 )

@@ -45,7 +45,9 @@ def settle(tasks, scores, patches=None):
 def test_classes_that_exclude_each_other_score_as_in_one_softmax(logits):
     tasks = tasks_of(map(str, range(len(logits))), (5 * torch.eye(len(logits))).tolist())
     expected = torch.tensor([*logits, 0]).softmax(dim=0)[:-1]
-    assert settle(tasks, torch.tensor(logits).sigmoid().tolist()) == pytest.approx(expected.tolist(), abs=1e-4)
+    assert settle(tasks, torch.tensor(logits).sigmoid().tolist()) == pytest.approx(
+        expected.tolist(), abs=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -80,7 +82,9 @@ def test_a_learned_broad_class_and_a_kind_of_it_both_keep_their_scores(model, sq
 def test_look_alikes_taught_apart_confuse_each_other_less_together(settings, tmp_path):
     model = Model(tmp_path / "model", settings)
     for name in ("red", "blue"):
-        model.learn(tiny.make_dataset(tmp_path / name, [name], per_image=1), name=name, settings={"head.gate": False})
+        model.learn(
+            tiny.make_dataset(tmp_path / name, [name], per_image=1), name=name, settings={"head.gate": False}
+        )
 
     def wrong_score(**options):
         results = model.predict(tmp_path / "red/val", threshold=0, **options)
