@@ -99,7 +99,7 @@ def choose_tiling(samples: Sequence[Sample]) -> Tiling | None:
     sides = np.sqrt(area(objects.boxes)) / np.repeat(image_sides, counts)
     _, classes, class_counts = np.unique(objects.labels, return_inverse=True, return_counts=True)
     # A stray label or two should not make every image ten times the work.
-    common = np.flatnonzero(class_counts >= min(5, class_counts.max()))
+    common = np.flatnonzero(class_counts >= min(5, int(class_counts.max())))
     smallest = min(float(np.median(sides[classes == index])) for index in common)
     crowd = float(np.quantile(counts, 0.9))
     if smallest >= SMALL_SIDE and crowd <= CROWDED_COUNT:

@@ -13,7 +13,7 @@ from torch import Tensor
 from det_lynx.detectors.protocol import Features, Prediction
 from det_lynx.inference.tasks import Task
 
-# In logits below a class's own prototype. Chairs and sofas, VOC's closest pair, are just past it.
+# In logits below both even odds and the class's own prototype. Chairs and sofas are just past it.
 EXCLUSIVE_MARGIN = 1.5
 
 
@@ -26,7 +26,7 @@ class Contest:
             return
         everyone = torch.cat(list(prototypes.values()))
         logits = torch.cat([task.tail.recognise(everyone) for task in prototypes], dim=1).cpu()
-        rejects = logits < logits.diagonal() - EXCLUSIVE_MARGIN
+        rejects = logits < logits.diagonal().clamp(max=0) - EXCLUSIVE_MARGIN
         numbers: dict[str, int] = {}
         names = torch.tensor(
             [numbers.setdefault(name, len(numbers)) for one in prototypes for name in one.classes]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
-from det_lynx import Model
+from det_lynx.data.formats import open_dataset
 from det_lynx.detectors.protocol import Prediction
 from det_lynx.inference.contest import Contest
 from det_lynx.inference.tasks import Task
@@ -43,7 +43,7 @@ def settle(tasks, scores, patches=None):
 @examples(derandomize=True, max_examples=30, deadline=None)
 @given(st.lists(st.floats(-5, 5), min_size=2, max_size=5))
 def test_classes_that_exclude_each_other_score_as_in_one_softmax(logits):
-    tasks = tasks_of(map(str, range(len(logits))), (5 * torch.eye(len(logits))).tolist())
+    tasks = tasks_of(map(str, range(len(logits))), (5 * torch.eye(len(logits)) - 5).tolist())
     expected = torch.tensor([*logits, 0]).softmax(dim=0)[:-1]
     assert settle(tasks, torch.tensor(logits).sigmoid().tolist()) == pytest.approx(
         expected.tolist(), abs=1e-4
@@ -54,10 +54,11 @@ def test_classes_that_exclude_each_other_score_as_in_one_softmax(logits):
     ("names", "logits", "patches"),
     [
         (["worker", "person"], [[0, 0], [-5, 0]], [0, 0]),
+        (["worker", "person"], [[9, 4], [-5, 9]], [0, 0]),
         (["cow", "cow"], [[0, -5], [-5, 0]], [0, 0]),
         (["cow", "sheep"], [[0, -5], [-5, 0]], [0, 1]),
     ],
-    ids=["one is a kind of the other", "one name", "two objects"],
+    ids=["one is a kind of the other", "and both are sure", "one name", "two objects"],
 )
 def test_scores_that_can_both_be_right_stay(names, logits, patches):
     assert settle(tasks_of(names, logits), [0.5, 0.75], patches) == [0.5, 0.75]
@@ -79,15 +80,13 @@ def test_a_learned_broad_class_and_a_kind_of_it_both_keep_their_scores(model, sq
         assert together.objects.only([label]).scores == pytest.approx(alone, abs=1e-3)
 
 
-def test_look_alikes_taught_apart_confuse_each_other_less_together(settings, tmp_path):
-    model = Model(tmp_path / "model", settings)
-    for name in ("red", "blue"):
-        model.learn(
-            tiny.make_dataset(tmp_path / name, [name], per_image=1), name=name, settings={"head.gate": False}
-        )
+def test_a_learned_class_loses_ground_on_the_objects_of_one_that_excludes_it(model, squares):
+    model.learn(squares, name="cool", classes="blue", settings={"train.steps": 20})
+    samples = open_dataset(squares).splits["val"]
+    without_blue = [sample.path for sample in samples if set(sample.objects.labels) == {"red", "yellow"}]
 
     def wrong_score(**options):
-        results = model.predict(tmp_path / "red/val", threshold=0, **options)
-        return sum(result.objects.only(["blue"]).scores.max() for result in results)
+        results = model.predict(without_blue, threshold=0, **options)
+        return sum(result.objects.only(["blue"]).scores.sum() for result in results)
 
-    assert wrong_score() < 0.9 * wrong_score(tasks="blue")
+    assert 0 < wrong_score() < 0.95 * wrong_score(tasks="cool")

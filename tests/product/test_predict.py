@@ -132,9 +132,9 @@ def test_the_cap_on_boxes_drops_only_faint_ones(score, kept):
     assert len(select(prediction, torch.tensor([0.5]), vote=True)[0]) == kept
 
 
-@pytest.mark.parametrize(("vote", "right"), [(False, 0.5), (True, 0.525)])
-def test_overlapping_boxes_vote_by_their_scores(vote, right):
+@pytest.mark.parametrize(("vote", "right", "score"), [(False, 0.5, 0.9), (True, 0.525, 0.93)])
+def test_overlapping_boxes_vote_by_their_scores(vote, right, score):
     boxes = torch.tensor([[0, 0, 0.5, 0.5], [0, 0, 0.6, 0.5]])
     prediction = Prediction(boxes, torch.tensor([[0.9], [0.3]]), torch.arange(2))
     found, scores, _ = select(prediction, torch.tensor([0.5]), vote=vote)
-    torch.testing.assert_close((found, scores), (torch.tensor([[0, 0, right, 0.5]]), torch.tensor([0.9])))
+    torch.testing.assert_close((found, scores), (torch.tensor([[0, 0, right, 0.5]]), torch.tensor([score])))
