@@ -60,6 +60,9 @@ class Tail(Protocol):
     def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
         """Summed over the batch. The caller divides, so that processes can share a batch."""
 
+    def conclude(self, examples: Iterable[Example], pull: float) -> None:
+        """After training: go back the share `pull` of the way to the base, and take the last statistics."""
+
     def values(self) -> dict[str, np.ndarray]: ...
 
     def load_adapters(self, values: Values) -> None: ...

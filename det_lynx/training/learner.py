@@ -31,6 +31,7 @@ from det_lynx.training.thresholds import USUAL, choose_threshold
 AUGMENTED_FROM_NOVELTY, WANTED_BOXES, MOST_VARIANTS, MOST_VIEWS = 0.5, 900, 8, 600
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base knows nothing of
 LEAST_NOVELTY = 0.1
+BASE_WORTH_VIEWS = 60  # what the base knows of a familiar class weighs as much as this many images
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance
 
 
@@ -111,6 +112,9 @@ class Learner:
         ]
         self._fill(views, f"{name}: trunk, augmented")
         examples = Examples(views, classes, self._cache)
+        # A few images that all show the class teach "the main thing in the picture". The base knows better.
+        pull = (1 - novelty) * BASE_WORTH_VIEWS / (BASE_WORTH_VIEWS + len(plain))
+        novelty = max(novelty * (1 - pull), min(novelty, LEAST_NOVELTY))
 
         # Seeded by the classes, so that a task does not depend on what was learned before it.
         seed = zlib.crc32(ascii((config.seed, list(classes))).encode())
@@ -119,7 +123,8 @@ class Learner:
             tail = self._detector.new_tail(list(prompts.values()), config)
         if start:
             tail.load_adapters(start.tensors)
-        tail.prepare((examples[index * variants] for index in _representatives(plain, classes)), novelty)
+        representatives = [index * variants for index in _representatives(plain, classes)]
+        tail.prepare((examples[index] for index in representatives), novelty)
 
         objects_a_view = fmean(
             len(objects_in(view.sample.only(classes), view.window, tiling)) for view in views
@@ -136,6 +141,7 @@ class Learner:
             checkpoint=checkpoint,
             on_step=on_step,
         )
+        tail.conclude((examples[index] for index in representatives), pull)
         info = TaskInfo(
             adapter=config.adapter,
             head=config.head,

@@ -6,6 +6,7 @@ the patches that can matter, the *refiner* runs the adapted layers on those, and
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -147,12 +148,27 @@ class OwlVitTail:
         weight = RIVAL_WEIGHT * (1 - novelty)
         if self._head.rivals and weight >= LEAST_RIVAL_WEIGHT and len(true.boxes):
             self._rivals = Rivals.choose(self._names, true, torch.cat(classes), weight, self._embed)
-        if self._head.contest and "scout" in self._queries:
-            members = F.one_hot(torch.cat(classes), len(self._names)).T.float()
-            self.prototypes = F.normalize(members, p=1) @ torch.cat(true[:3], dim=1)
         if self._head.gate and len(true.boxes):
             names = F.normalize(self._names - self._embed(everyday_prompts()).mean(dim=0), dim=-1)
             self.domain = Domain.fit(true.embeddings, torch.cat(scenery), names)
+
+    @torch.no_grad()
+    def conclude(self, examples: Iterable[Example], pull: float) -> None:
+        # Every learned value is neutral at 0. Of a LoRA's two factors, one must stay for the product to scale.
+        learned = [one for name, one in self._adapters().items() if not name.endswith(".down")]
+        for parameter in chain(learned, *(queries.parameters() for queries in self._queries.values())):
+            parameter *= 1 - pull
+        if not (self._head.contest and "scout" in self._queries):
+            return
+        # Of the patches that the trained scout picks, since those are the ones that it will contest.
+        picked, classes = [], []
+        for features, target in examples:
+            base = base_patches(features)
+            rows, objects = match(self._scores(self._queries["scout"](base)), base.boxes, target, l1_weight=1)
+            picked.append(torch.cat(base.take(rows)[:3], dim=1))
+            classes.append(target.classes[objects])
+        members = F.one_hot(torch.cat(classes), len(self._names)).T.float()
+        self.prototypes = F.normalize(members, p=1) @ torch.cat(picked)
 
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
         rates = {
