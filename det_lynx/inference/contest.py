@@ -15,6 +15,7 @@ from det_lynx.inference.tasks import Task
 
 # In logits below both even odds and the class's own prototype. Chairs and sofas are just past it.
 EXCLUSIVE_MARGIN = 1.5
+WEIGHT = 0.5  # of another task's odds, which were learned with no sight of this class and so run high
 
 
 class Contest:
@@ -31,11 +32,11 @@ class Contest:
         names = torch.tensor(
             [numbers.setdefault(name, len(numbers)) for one in prototypes for name in one.classes]
         )
-        self._exclusive = (rejects & rejects.T & (names[:, None] != names)).float()
+        self._weights = WEIGHT * (rejects & rejects.T & (names[:, None] != names))
         start = 0
         for task in prototypes:
             self._columns[task] = own = slice(start, start := start + len(task.classes))
-            self._exclusive[own, own] = 0  # a task's own classes were trained against each other
+            self._weights[own, own] = 0  # a task's own classes were trained against each other
 
     def __call__(self, predictions: Mapping[Task, Prediction], features: Features) -> dict[Task, Prediction]:
         """One view's predictions, which need not be those of all the tasks."""
@@ -46,7 +47,7 @@ class Contest:
         patch_count = len(features["embeddings"])
         odds = torch.cat([_odds(task, present.get(task), patch_count) for task in self._columns], dim=1)
         for task, (boxes, scores, patches) in present.items():
-            against = odds[patches] @ self._exclusive[:, self._columns[task]]
+            against = odds[patches] @ self._weights[:, self._columns[task]]
             settled[task] = Prediction(boxes, scores / (1 + _background(scores) * against), patches)
         return settled
 

@@ -1,18 +1,20 @@
 """Classes of different tasks on one patch."""
 
+import math
 import shutil
 from types import SimpleNamespace
 
 import pytest
 import tiny
 import torch
+import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
 from det_lynx.data.formats import open_dataset
 from det_lynx.detectors.protocol import Prediction
-from det_lynx.inference.contest import Contest
+from det_lynx.inference.contest import WEIGHT, Contest
 from det_lynx.inference.tasks import Task
 
 FEATURES = {"embeddings": torch.zeros(3, 1)}
@@ -42,12 +44,12 @@ def settle(tasks, scores, patches=None):
 
 @examples(derandomize=True, max_examples=30, deadline=None)
 @given(st.lists(st.floats(-5, 5), min_size=2, max_size=5))
-def test_classes_that_exclude_each_other_score_as_in_one_softmax(logits):
+def test_a_class_scores_as_in_a_softmax_with_those_that_exclude_it(logits):
     tasks = tasks_of(map(str, range(len(logits))), (5 * torch.eye(len(logits)) - 5).tolist())
-    expected = torch.tensor([*logits, 0]).softmax(dim=0)[:-1]
-    assert settle(tasks, torch.tensor(logits).sigmoid().tolist()) == pytest.approx(
-        expected.tolist(), abs=1e-4
-    )
+    own = torch.tensor(logits)
+    weighted = own + math.log(WEIGHT) * (1 - torch.eye(len(own)))
+    expected = F.pad(weighted, (0, 1)).softmax(dim=1).diagonal()
+    assert settle(tasks, own.sigmoid().tolist()) == pytest.approx(expected.tolist(), abs=1e-4)
 
 
 @pytest.mark.parametrize(
