@@ -36,7 +36,9 @@ class Transformers(nn.Module):
         self.processor = OwlViTProcessor.from_pretrained(base)
 
     def queries(self, prompts: Prompts) -> Tensor:
-        tokens = self.processor(text=list(prompts.values()), return_tensors="pt").to(self.model.device)
+        tokens = self.processor(text=list(prompts.values()), padding=True, return_tensors="pt").to(
+            self.model.device
+        )
         return self.model.owlvit.get_text_features(**tokens).pooler_output
 
     def pixels(self, image: Image.Image) -> Tensor:
@@ -60,7 +62,7 @@ class Transformers(nn.Module):
 
 def final_boxes(scores: Tensor, boxes: Tensor, classes: Sequence[str], size: tuple[int, int]) -> Objects:
     """The best 300 pairs of scores (P, C), NMS within each class, and the best 100 of what is left."""
-    best, pairs = scores.flatten().topk(300)
+    best, pairs = scores.flatten().topk(min(300, scores.numel()))
     labels, found = pairs % len(classes), boxes[pairs // len(classes)].clamp(0, 1)
     kept = batched_nms(found, best, labels, 0.5)[:100]
     names = [classes[label] for label in labels[kept].tolist()]

@@ -51,7 +51,9 @@ def main() -> None:
     samples = validation[:: max(1, len(validation) // arguments.images)][: arguments.images]
 
     product = f"det-lynx, {len(tasks)} tasks"
-    contestants: dict[str, Contestant] = {product: ours(model), "det-lynx, 1 task": ours(model, names[:1])}
+    # A model of its own, so that taking turns does not make either work out its tasks' rules again.
+    single = ours(Model(arguments.model, arguments.settings), names[:1])
+    contestants: dict[str, Contestant] = {product: ours(model), "det-lynx, 1 task": single}
     if arguments.many:
         many = Model(arguments.many, arguments.settings)
         contestants[f"det-lynx, {len(many.tasks())} tasks"] = ours(many)

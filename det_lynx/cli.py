@@ -1,10 +1,12 @@
 """The command line: it parses arguments, calls `Model` and prints. Imports wait, so that help is instant."""
 
 import csv
+import io
 import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -140,8 +142,7 @@ def train(
     from det_lynx import printing
 
     metrics = det_lynx.Model.train(config, settings or (), overwrite=overwrite)
-    if _is_main_process():
-        printing.show_metrics(metrics)
+    printing.show_metrics(metrics)
 
 
 @app.command()
@@ -221,15 +222,13 @@ def _finish(results: Iterable["Result"], out: Path | None) -> None:
         raise LynxError(f"{unreadable} of the files could not be read. The others' results are complete.")
 
 
-def _is_main_process() -> bool:
-    return os.environ.get("RANK", "0") == "0"
-
-
 def main(arguments: Sequence[str] | None = None) -> None:
     log = logging.getLogger("det_lynx")
     log.handlers, log.propagate = [logging.StreamHandler()], False
-    log.setLevel(logging.INFO if _is_main_process() else logging.ERROR)
+    speaks = os.environ.get("RANK", "0") == "0"  # of a launcher's processes, only the first
+    log.setLevel(logging.INFO if speaks else logging.ERROR)
     try:
-        app(arguments, prog_name="det-lynx")
+        with redirect_stdout(sys.stdout if speaks else io.StringIO()):
+            app(arguments, prog_name="det-lynx")
     except (LynxError, OSError) as error:
         sys.exit(f"Error: {error}")

@@ -67,13 +67,14 @@ def test_scores_that_can_both_be_right_stay(names, logits, patches):
 
 
 def test_a_learned_broad_class_and_a_kind_of_it_both_keep_their_scores(model, squares, tmp_path):
+    """With no gate, which knows kindred classes by their names. The tiny base understands none."""
     broad = shutil.copytree(squares, tmp_path / "broad")
     for path in broad.glob("*/*.xml"):
         text = path.read_text()
         for colour in tiny.COLOURS:
             text = text.replace(f">{colour}<", ">square<")
         path.write_text(text)
-    model.learn(broad, name="broad", classes="square")
+    model.learn(broad, name="broad", classes="square", settings={"head.gate": False})
     image = squares / "val/val0.png"
     [together] = model.predict(image)
     for task, label in (("warm", "red"), ("broad", "square")):

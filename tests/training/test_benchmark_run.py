@@ -61,6 +61,23 @@ def task_files(output):
     return {path.name: path.read_bytes() for path in (output / "model" / "tasks").iterdir()}
 
 
+def in_two_processes(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = [
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    return subprocess.check_output(
+        [sys.executable, "-m", *launch, "-m", "det_lynx", *arguments],
+        text=True,
+        timeout=180,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
+    )
+
+
 def test_a_run_learns_and_forgets_nothing(finished):
     metrics = figures(finished)
     assert metrics["task_free"]["map50"] > max(80, metrics["zero_shot"]["map50"] + 30)
@@ -102,20 +119,7 @@ def test_a_killed_run_resumes_and_ends_the_same(finished, recipe, tmp_path):
 def test_two_processes_match_one(recipe, tmp_path):
     recipe = recipe | {"train.steps": 12, "train.batch_size": 3}
     Model.train("demo.yaml", recipe | {"output": tmp_path / "one"})
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = [
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    subprocess.run(
-        [sys.executable, "-m", *launch, "-m", "det_lynx", "train", *command(recipe, tmp_path / "two")],
-        check=True,
-        timeout=180,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
-    )
+    in_two_processes("train", *command(recipe, tmp_path / "two"))
     one, two = (TaskFile.read(tmp_path / run / "model/tasks/task2.safetensors") for run in ("one", "two"))
     for name in (name for name in one.tensors if name.startswith(("adapted", "queries"))):
         np.testing.assert_allclose(two.tensors[name], one.tensors[name], atol=3e-3)
@@ -123,6 +127,14 @@ def test_two_processes_match_one(recipe, tmp_path):
         figures(tmp_path / "one")["task_free"]["map50"], abs=0.5
     )
     assert len(json.loads((tmp_path / "two/coco_truth.json").read_text())["images"]) == 8
+
+
+def test_two_processes_evaluate_as_one_does_and_report_once(finished, squares, arguments, tmp_path):
+    printed = in_two_processes("evaluate", finished / "model", squares, "--out", tmp_path, *arguments)
+    assert printed.count("Results (%)") == 1
+    assert figures(tmp_path)["task_free"]["coco"] == pytest.approx(
+        figures(finished)["task_free"]["coco"], abs=0.1
+    )
 
 
 def test_a_finished_run_is_replaced_only_on_request(finished, recipe, tmp_path):

@@ -154,7 +154,7 @@ class OwlVitTail:
 
     @torch.no_grad()
     def conclude(self, examples: Iterable[Example], pull: float) -> None:
-        # Every learned value is neutral at 0. Of a LoRA's two factors, one must stay for the product to scale.
+        # Every learned value is neutral at 0. A LoRA is a product, so one of its factors stays.
         learned = [one for name, one in self._adapters().items() if not name.endswith(".down")]
         for parameter in chain(learned, *(queries.parameters() for queries in self._queries.values())):
             parameter *= 1 - pull

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +15,19 @@ from torch import Tensor
 from det_lynx.errors import LynxError
 from det_lynx.files import cache_folder, write_atomically
 
+MOST_REMEMBERED = 4096
+
 
 class TextEncoder:
     def __init__(self, folder: Path, config: dict[str, Any], fingerprint: str) -> None:
         self._folder, self._config, self._fingerprint = folder, config, fingerprint
+        self._record = lru_cache(MOST_REMEMBERED)(self._stored)  # many tasks ask for the same rivals
 
     def embed(self, prompts: Sequence[str], *, truncate: bool = True) -> Tensor:
         """(len(prompts), E), of unit length."""
         limit, rows = self._config["max_position_embeddings"], []
         for prompt in prompts:
-            key = hashlib.sha256(ascii((self._fingerprint, prompt)).encode()).hexdigest()
-            path = cache_folder("text") / key
-            if not path.exists():
-                write_atomically(path, self._encode(prompt, limit).tobytes())
-            record = np.fromfile(path, np.float32)
+            record = self._record(prompt, limit)
             if record[0] > limit and not truncate:
                 raise LynxError(
                     f"The prompt {prompt!r} takes {record[0]:.0f} tokens, and the base reads {limit}. "
@@ -36,6 +35,12 @@ class TextEncoder:
                 )
             rows.append(record[1:])
         return torch.from_numpy(np.stack(rows))
+
+    def _stored(self, prompt: str, limit: int) -> np.ndarray:
+        path = cache_folder("text") / hashlib.sha256(ascii((self._fingerprint, prompt)).encode()).hexdigest()
+        if not path.exists():
+            write_atomically(path, self._encode(prompt, limit).tobytes())
+        return np.fromfile(path, np.float32)
 
     @torch.no_grad()
     def _encode(self, prompt: str, limit: int) -> np.ndarray:

@@ -1,0 +1,42 @@
+"""The benchmark scripts run to their tables on the tiny base. No time is asserted."""
+
+import os
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+@pytest.fixture
+def rows_of(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    monkeypatch.setenv("DET_LYNX_CACHE", os.environ["DET_LYNX_CACHE"])  # so that a script's change is undone
+
+    def run(script, *arguments):
+        monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
+        runpy.run_path(str(BENCHMARKS / script), run_name="__main__")
+        lines = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
+        return {title: cells for title, *cells in (line[2:-2].split(" | ") for line in lines)}
+
+    return run
+
+
+def test_speed_and_the_peers_agree_with_each_other(rows_of, taught, squares, arguments):
+    rows = rows_of("speed.py", taught, squares, "--images=3", *arguments)
+    accuracy = {
+        title: float(cells[-1]) for title, cells in rows.items() if len(cells) == 5 and title != "Contestant"
+    }
+    peers = [figure for title, figure in accuracy.items() if not title.startswith("det-lynx")]
+    assert len(peers) == 3
+    assert max(peers) - min(peers) < 0.5  # an untrained LoRA is the base
+    assert accuracy["det-lynx, 1 task"] > 80
+
+
+def test_learning_gives_the_peer_its_time(rows_of, squares, arguments):
+    rows = rows_of("learning.py", squares, "--times=1", *arguments)
+    *_, peer = rows
+    assert float(rows["det-lynx"][1]) > 80
+    assert int(peer.split()[-2]) > 0
