@@ -17,6 +17,7 @@ from det_lynx.inference.tasks import Task
 # From no effect to silence, in a task's distance over the nearest task's, and over its own typical one.
 FURTHER_THAN_ANOTHER = (1.1, 1.35)
 FURTHER_THAN_USUAL = (1.25, 1.45)
+FOREIGN_VIEW = (0.3, 0.8)  # a view's mean doubt: the higher, the less evidence is asked of a patch
 KINDRED = 0.4  # a cosine of names: "worker" and "person" have 0.54, "jellyfish" and "platelets" 0.14
 
 
@@ -39,16 +40,20 @@ class Gate:
         distances = torch.stack([domain.distances(embeddings) for domain in self._domains.values()]).cpu()
         nearest, owners = distances.min(dim=0)
         typical = torch.stack([domain.typical for domain in self._domains.values()]).cpu()
-        doubts = torch.minimum(
-            _ramp(distances / nearest, *FURTHER_THAN_ANOTHER),
-            _ramp(distances / typical[:, None], *FURTHER_THAN_USUAL),
-        )
+        than_another, than_usual = distances / nearest, distances / typical[:, None]
+        foreign = _ramp(_doubt(than_another, than_usual).mean(dim=1, keepdim=True), *FOREIGN_VIEW)
+        # A patch that the task knows best has a ratio of 1, and keeps it however foreign the rest is.
+        doubts = _doubt(1 + (than_another - 1) * (1 + 3 * foreign), than_usual + 0.2 * foreign)
         for task, doubt in zip(self._domains, doubts, strict=True):
             if task in predictions:
                 boxes, scores, patches = predictions[task]
                 trust = 1 - doubt[patches, None] * self._yields[task][owners[patches]]
                 gated[task] = Prediction(boxes, scores * trust, patches)
         return gated
+
+
+def _doubt(than_another: Tensor, than_usual: Tensor) -> Tensor:
+    return torch.minimum(_ramp(than_another, *FURTHER_THAN_ANOTHER), _ramp(than_usual, *FURTHER_THAN_USUAL))
 
 
 def _ramp(values: Tensor, low: float, high: float) -> Tensor:
