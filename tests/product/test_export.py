@@ -15,13 +15,14 @@ from det_lynx.store.task_file import TaskFile
 
 @pytest.fixture(scope="module")
 def several(tmp_path_factory, taught, settings, squares):
-    """Tasks of three shapes, with a shared class and a foreign domain, and images of both domains."""
+    """Tasks of three shapes, with rivals, a shared class and a foreign domain, and images of both domains."""
     folder = tmp_path_factory.mktemp("several")
     night = tiny.make_dataset(folder / "night", ["blue"], background=(200, 10, 60))
     model = Model(shutil.copytree(taught, folder / "model"), settings)
-    deeper = {"adapter.blocks": 2, "adapter.layers": "all", "adapter.kind": "lora"}
+    deeper = {"adapter.blocks": 2, "adapter.layers": "all", "adapter.kind": "lora", "train.novelty": 0.8}
     model.learn(squares, name="mixed", classes=["red", "green"], settings=deeper)
     model.learn(night, name="night", settings={"adapter.kind": "none"})
+    assert "rivals.prompts" in TaskFile.read(model.path / "tasks/mixed.safetensors").tensors
     paths = [*sorted(squares.glob("val/*.png")), *sorted(night.glob("val/*.png"))[:3]]
     return model, [*map(Image.open, paths), Image.new("RGB", (96, 96), "grey")]
 

@@ -78,6 +78,7 @@ class OwlVitTail:
             best = self._scores(scouted).amax(dim=1)
             floor = best.topk(min(FEWEST_PATCHES, len(best))).values[-1].clamp(max=SCOUT_FLOOR)
             chosen = (best >= floor).nonzero()[:, 0]
+            torch._check(chosen.shape[0] > 0)  # which an export cannot know by itself
             base, scouted = base.take(chosen), scouted[chosen]
         penalty = self._penalty(base)
         boxes, scores = base.boxes, self._scores(scouted - penalty)
