@@ -158,7 +158,7 @@ class OwlVitTail:
         # Every learned value is neutral at 0. A LoRA is a product, so one of its factors stays.
         learned = [one for name, one in self._adapters().items() if not name.endswith(".down")]
         for parameter in chain(learned, *(queries.parameters() for queries in self._queries.values())):
-            parameter *= 1 - pull
+            parameter.mul_(1 - pull)
         if not (self._head.contest and "scout" in self._queries):
             return
         # Of the patches that the trained scout picks, since those are the ones that it will contest.
