@@ -53,7 +53,7 @@ def test_every_command_in_turn(lynx, squares, arguments, tmp_path):
             "train --config voc_4task.yaml adapter.block=2",
             "adapter: unknown key 'block'. Did you mean 'blocks'",
         ),
-        ("train --config voc_4task.yaml train.steps=-1", "train.steps: .*greater than 0"),
+        ("train --config voc_4task.yaml train.steps=-1", "train.steps: .*greater than or equal to 0"),
         ("train --config voc_4task.yaml data.root=nowhere", "nowhere: no such file"),
         ("train --config voc_4task.yaml data.root={data}", "need 20 classes"),
         ("learn m {data} --name t --classes rde", "no class 'rde'. Did you mean 'red'"),
