@@ -95,7 +95,7 @@ class TrainSettings(Settings):
 
 class RuntimeSettings(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     engine: Literal["auto", "openvino", "torch"] = "auto"
     cache_gb: float = Field(default=20, ge=0)
 

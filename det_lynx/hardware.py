@@ -27,6 +27,14 @@ def import_openvino() -> ModuleType:
     return openvino
 
 
+def import_onnxruntime() -> ModuleType:
+    """ONNX Runtime without its telemetry, which is on unless this is set before it starts."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    return onnxruntime
+
+
 def _has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
@@ -47,11 +55,15 @@ class Runtime:
         cuda = torch.cuda.is_available()
         if settings.device == "cuda" and not cuda:
             raise LynxError("runtime.device is cuda, but PyTorch sees no GPU. Use runtime.device=auto.")
+        if settings.precision == "int8":
+            if settings.device == "cuda" or settings.engine != "auto":
+                raise LynxError("runtime.precision=int8 runs on the CPU, and needs runtime.engine=auto.")
+            return cls(torch.device("cpu"), "int8", "onnxruntime")
         gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # launchers number each machine's processes
         device = torch.device(gpu if cuda and settings.device != "cpu" else "cpu")
         if settings.engine == "openvino" and device.type != "cpu":
             raise LynxError("runtime.engine=openvino runs on the CPU only. Add runtime.device=cpu.")
-        precision, engine = settings.precision, settings.engine
+        precision, engine = str(settings.precision), str(settings.engine)
         if precision == "auto":
             precision = "bf16" if _has_fast_bf16(device) else "fp32"
         if engine == "auto":

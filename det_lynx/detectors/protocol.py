@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from det_lynx.config import TailSettings, TrainSettings
 from det_lynx.detectors.domain import Domain
-from det_lynx.detectors.identity import BaseIdentity
+from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.hardware import Runtime
 
 Pixels = NDArray[np.uint8]  # (S, S, 3)

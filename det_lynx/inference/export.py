@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from det_lynx.detectors.engines import write_graph
+from det_lynx.backbones.engines import write_graph
 from det_lynx.detectors.protocol import Detector
 from det_lynx.errors import LynxError
 from det_lynx.inference.ensemble import Ensemble

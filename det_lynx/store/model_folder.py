@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from det_lynx.data.paths import folded
-from det_lynx.detectors.identity import BaseIdentity
+from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.errors import LynxError
 from det_lynx.files import PARTIAL_PREFIX, write_atomically
 from det_lynx.store.task_file import FORMAT_VERSION, TaskFile, refuse_newer_format

@@ -13,7 +13,7 @@ from safetensors.numpy import save
 
 from det_lynx.config import TailSettings, describe_problems
 from det_lynx.data.tiles import Tiling
-from det_lynx.detectors.identity import BaseIdentity
+from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.errors import LynxError
 
 FORMAT_VERSION = 1

@@ -3,12 +3,12 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
-import onnxruntime
 import pytest
 import tiny
 from PIL import Image
 
 from det_lynx import LynxError, Model
+from det_lynx.hardware import import_onnxruntime
 from det_lynx.data.tiles import Tiling
 from det_lynx.store.task_file import TaskFile
 
@@ -35,7 +35,7 @@ def test_onnx_runtime_gives_the_boxes_of_predict(several, tmp_path, options):
     classes = model.export(tmp_path / "model.onnx", **options)
     assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
     assert b"det_lynx/" not in (tmp_path / "model.onnx").read_bytes()  # no path of this machine
-    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    session = import_onnxruntime().InferenceSession(tmp_path / "model.onnx")
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == classes
 
     results = model.predict(images, **options)

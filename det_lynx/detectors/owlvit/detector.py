@@ -14,8 +14,8 @@ from torch import Tensor
 
 from det_lynx.adapters.adapt import Adapters
 from det_lynx.config import AdapterSettings, HeadSettings, TailSettings
-from det_lynx.detectors.engines import Engine, start_engine
-from det_lynx.detectors.identity import BaseIdentity, Preprocessing
+from det_lynx.backbones.engines import Engine, start_engine
+from det_lynx.backbones.identity import BaseIdentity, Preprocessing
 from det_lynx.detectors.owlvit.network import Network, Patches
 from det_lynx.detectors.owlvit.refiner import Refiner, first_stage
 from det_lynx.detectors.owlvit.tail import OwlVitTail

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from det_lynx.detectors.identity import Preprocessing
+from det_lynx.backbones.identity import Preprocessing
 
 
 class Attention(nn.Module):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from det_lynx.files import cache_folder, replacing
-from det_lynx.hardware import Runtime, import_openvino
+from det_lynx.hardware import Runtime, import_onnxruntime, import_openvino
 from det_lynx.progress import log
 
 Engine = Callable[[Tensor], Sequence[Tensor]]
@@ -25,9 +25,16 @@ def start_engine(tower: nn.Module, example: Tensor, *, key: str, runtime: Runtim
         return runtime.autocast()(tower)
     graph = cache_folder("graphs") / f"{hashlib.sha256(key.encode()).hexdigest()}.onnx"
     if not graph.exists():
-        log.info("Preparing the base for OpenVINO. This happens once.")
-        write_graph(tower, example, graph)
-    options = {"INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[runtime.precision]}
+        log.info("Preparing the base for %s. This happens once.", runtime)
+        with replacing(graph) as partial:
+            write_graph(tower, example, partial)
+            if runtime.precision == "int8":
+                _quantise(partial)
+    return _onnxruntime(graph) if runtime.engine == "onnxruntime" else _openvino(graph, runtime.precision)
+
+
+def _openvino(graph: Path, precision: str) -> Engine:
+    options = {"INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision]}
     request = import_openvino().Core().compile_model(graph, "CPU", options).create_infer_request()
 
     def run(pixels: Tensor) -> list[Tensor]:
@@ -35,6 +42,30 @@ def start_engine(tower: nn.Module, example: Tensor, *, key: str, runtime: Runtim
         return [torch.from_numpy(output) for output in outputs.to_tuple()]
 
     return run
+
+
+def _onnxruntime(graph: Path) -> Engine:
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.add_session_config_entry("session.force_spinning_stop", "1")  # the tails need the cores next
+    session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+    name = session.get_inputs()[0].name
+    return lambda pixels: [torch.from_numpy(output) for output in session.run(None, {name: pixels.numpy()})]
+
+
+def _quantise(graph: Path) -> None:
+    """Turn the linear layers to int8, in place. Inputs are scaled as they come, so no images are needed."""
+    import_onnxruntime()
+    import onnx
+    from onnxruntime.quantization import quantize_dynamic
+    from onnxruntime.quantization.quant_utils import add_pre_process_metadata
+
+    model = onnx.load(graph)
+    del model.graph.value_info[:]  # the quantiser transposes weights, and would trip over their old shapes
+    add_pre_process_metadata(model)  # the exporter has already folded and optimised it
+    # Weights get 7 bits, because without VNNI instructions the sums of 8-bit products saturate.
+    quantize_dynamic(model, graph, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True)
 
 
 def write_graph(

@@ -1,0 +1,1 @@
+"""Pretrained networks: finding their files, telling them apart, and running them fast."""
