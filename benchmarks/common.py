@@ -15,6 +15,10 @@ from det_lynx.evaluation.ap import class_curves, mean_ap
 Value = TypeVar("Value")
 
 LYNX = (sys.executable, "-m", "det_lynx")
+# A child's peak starts at its parent's size, so a small process stands between the benchmark and the command.
+PEAK_OF = """import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 class Cost(NamedTuple):
@@ -35,14 +39,10 @@ def timed(action: Callable[..., Value], *arguments: object) -> tuple[float, Valu
 def cost_of(*command: str | Path, **environment: str) -> Cost:
     """Of a whole process, from its start to its exit."""
     started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return Cost(
-        time.perf_counter() - started, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    peak = subprocess.check_output(
+        [sys.executable, "-S", "-c", PEAK_OF, *command], env=os.environ | environment
     )
+    return Cost(time.perf_counter() - started, int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
 
 
 def map50(samples: Sequence[Sample], found: Sequence[Objects], classes: Iterable[str]) -> float:

@@ -16,7 +16,7 @@ import numpy as np
 from common import map50, parser_for, print_table
 from PIL import Image, ImageEnhance, ImageFilter
 
-from det_lynx.config import RuntimeSettings
+from det_lynx.config import LearnConfig, RuntimeSettings
 from det_lynx.data.images import load_image
 from det_lynx.data.records import Objects, Sample
 from det_lynx.detectors.bases import open_detector
@@ -113,7 +113,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     folder, settings = ModelFolder(arguments.model), RuntimeSettings()
-    detector = open_detector(folder.base().name, Runtime.choose(settings), folder.base().revision)
+    detector = open_detector(
+        LearnConfig(base=folder.base().name), Runtime.choose(settings), revision=folder.base().revision
+    )
     images = {
         Task.load(detector, folder.read(name)): verified_split(open_with_validation(Path(data)), "val")
         for name, data in (pair.split("=", 1) for pair in arguments.pairs)

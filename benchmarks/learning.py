@@ -40,7 +40,7 @@ LORA_RATE, QUERY_RATE, BIAS_RATE = 1e-3, 2e-3, 1e-2
 
 def learn_ours(material: Material, config: LearnConfig, runtime: Runtime) -> tuple[float, float]:
     started, processes = time.perf_counter(), Processes(runtime)
-    detector = open_detector(config.base, runtime)
+    detector = open_detector(config, runtime)
     cache = FeatureCache(detector, detector.needs(config), config.runtime.cache_gb)
     file = Learner(detector, config, cache, processes).learn("task", material.classes, material.training)
     seconds = time.perf_counter() - started

@@ -16,6 +16,7 @@ from det_lynx.data.paths import absolute
 from det_lynx.data.records import Objects, Repair, Result
 from det_lynx.data.sources import Input, Source, open_source
 from det_lynx.data.writers import check_writable, open_writer
+from det_lynx.detectors.base_file import find_base_file
 from det_lynx.errors import LynxError
 from det_lynx.progress import log, track
 from det_lynx.store.model_folder import ModelFolder
@@ -58,8 +59,8 @@ class Model:
     ) -> Lesson:
         """Learn the classes of a VOC, COCO or YOLO data set as a new task. Other tasks do not change."""
         config = load_config(LearnConfig, settings, start=self._config)
-        if (config.base, config.runtime) != (self._config.base, self._config.runtime):
-            raise LynxError("base and runtime belong to the model: give them to Model(path, settings).")
+        if any(getattr(config, key) != getattr(self._config, key) for key in ("base", "network", "runtime")):
+            raise LynxError("base, network and runtime are the model's: give them to Model(path, settings).")
         self._folder.check_name(name, replace=replace)
         check_writable([self._folder.task_path(name)], overwrite=True)
         from det_lynx.workflows import lesson
@@ -182,11 +183,16 @@ class Model:
         return [self._folder.read(name).info for name in self._folder.names()]
 
     def add_task(self, file: Path | str, *, name: str | None = None, replace: bool = False) -> TaskInfo:
-        """Copy a task file into the model, under its own name unless `name` gives another."""
-        task = TaskFile.read(absolute(file))
+        """Copy a task file into the model, under its own name unless `name` gives another.
+
+        A base file that the task needs is copied too, from beside the task file or from its model's folder.
+        """
+        path = absolute(file)
+        task = TaskFile.read(path)
         self._folder.refuse_other_base(task.info.base, str(file))
         info = task.info.model_copy(update={"name": task.info.name if name is None else name})
-        self._folder.add(replace_fields(task, info=info), replace=replace)
+        base_file = find_base_file(info.base, [path.parent, path.parent.parent, self.path])
+        self._folder.add(replace_fields(task, info=info), base_file, replace=replace)
         return info
 
     def remove_task(self, name: str) -> None:
@@ -217,15 +223,29 @@ class Model:
 
         return train(resolved, overwrite=overwrite)
 
+    @staticmethod
+    def register_with_detectron2(
+        data: Path | str, *, name: str, tasks: str | list[list[str]] = "5-5-5-5"
+    ) -> list[str]:
+        """Put a benchmark's splits in Detectron2's `DatasetCatalog`, and return their names there."""
+        from det_lynx.workflows.catalog import register_tasks
+
+        return register_tasks(Path(data), name, tasks)
+
     def _open(self) -> Detector:
         if self._detector is None:
             from det_lynx.detectors.bases import open_detector
             from det_lynx.hardware import Runtime
 
-            name, revision = self._config.base, None
-            if self._folder.exists() and "base" not in self._config.model_fields_set:
-                name, revision = self._folder.base().name, self._folder.base().revision
-            self._detector = open_detector(name, Runtime.choose(self._config.runtime), revision)
+            config, revision, learned = self._config, None, None
+            if self._folder.exists():
+                learned = self._folder.base_file()
+                published = learned.info.backbone if learned else self._folder.base()
+                if "base" not in config.model_fields_set:
+                    config, revision = config.model_copy(update={"base": published.name}), published.revision
+            self._detector = open_detector(
+                config, Runtime.choose(config.runtime), revision=revision, learned=learned
+            )
         self._folder.refuse_other_base(self._detector.identity, "The base that was loaded")
         return self._detector
 

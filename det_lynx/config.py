@@ -87,10 +87,20 @@ class TrainSettings(Settings):
     full_rate: Rate = 2e-4
     query_rate: Rate = 1.5e-2
     bias_rate: Rate = 2e-2
+    body_rate: Rate = 1e-3
     l1_weight: float = Field(default=1, ge=0)
     views: Annotated[int, Field(ge=1, le=100)] | Auto = "auto"
     mirror: bool = False
     tiles: bool = True
+
+
+class NetworkSettings(Settings):
+    """The shape of a Faster R-CNN. A model's first task fixes it."""
+
+    size: int = Field(default=448, ge=32, le=2048)
+    channels: int = Field(default=96, ge=8, le=1024)
+    head_width: int = Field(default=512, ge=8, le=4096)
+    proposals: int = Field(default=100, ge=1, le=2000)
 
 
 class RuntimeSettings(Settings):
@@ -104,6 +114,7 @@ class LearnConfig(TailSettings):
     base: str = "google/owlvit-base-patch32"
     seed: int = Field(default=0, ge=0)
     prompts: dict[str, str] = {}
+    network: NetworkSettings = NetworkSettings()
     train: TrainSettings = TrainSettings()
     runtime: RuntimeSettings = RuntimeSettings()
 

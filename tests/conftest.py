@@ -1,11 +1,14 @@
+import importlib
 import logging
 import shutil
+import sys
+from pathlib import Path
 
 import pytest
 import tiny
 
 from det_lynx import Model
-from det_lynx.config import RuntimeSettings
+from det_lynx.config import LearnConfig, RuntimeSettings
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,7 +49,8 @@ def detector(base):
     from det_lynx.hardware import Runtime
 
     return open_detector(
-        str(base), Runtime.choose(RuntimeSettings(device="cpu", engine="torch", precision="fp32"))
+        LearnConfig(base=str(base)),
+        Runtime.choose(RuntimeSettings(device="cpu", engine="torch", precision="fp32")),
     )
 
 
@@ -73,3 +77,22 @@ def own_logging(monkeypatch):
 @pytest.fixture
 def model(tmp_path, taught, settings):
     return Model(shutil.copytree(taught, tmp_path / "model"), settings)
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    return tiny.make_vit(tmp_path_factory.mktemp("base") / "vit")
+
+
+@pytest.fixture(scope="session")
+def detectron2():
+    """Skips only where conda never installed it. One that is there and does not import is a failure."""
+    if any(Path(sys.prefix).glob("conda-meta/detectron2-*.json")):
+        return importlib.import_module("detectron2.modeling")
+    return pytest.importorskip("detectron2.modeling")
+
+
+@pytest.fixture(scope="session")
+def rcnn_settings(settings, vit, detectron2):
+    network = {"network.size": 96, "network.channels": 16, "network.head_width": 32, "network.proposals": 24}
+    return settings | network | {"base": str(vit), "train.steps": 100, "train.body_rate": 4e-3}

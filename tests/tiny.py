@@ -52,6 +52,25 @@ def make_base(folder, seed=0):
     return folder
 
 
+def make_vit(folder, seed=0):
+    """A timm ViT, as Faster R-CNN's backbone."""
+    import timm
+
+    shape = {"embed_dim": 32, "depth": 2, "num_heads": 2, "img_size": 96}
+    config = {
+        "architecture": "vit_tiny_patch16_224",
+        "model_args": shape,
+        "num_classes": 0,
+        "pretrained_cfg": {"mean": [0.5, 0.45, 0.4], "std": [0.27, 0.26, 0.28], "input_size": [3, 96, 96]},
+    }
+    state = timm.create_model(config["architecture"], num_classes=0, **shape).state_dict()
+    folder.mkdir(parents=True)
+    (folder / "config.json").write_text(json.dumps(config))
+    weights = {name: _weights(name, tuple(value.shape), seed) for name, value in state.items()}
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
 def _weights(name, shape, seed):
     # NumPy's legacy generator never changes, so the base keeps the fingerprint that stored tasks ask for.
     noise = np.random.RandomState(zlib.crc32(f"{name} {seed}".encode())).standard_normal(shape)

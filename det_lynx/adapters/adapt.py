@@ -9,9 +9,26 @@ from torch import nn
 
 from det_lynx.adapters.factors import Factors, factorise
 from det_lynx.adapters.layers import FullLinear, LowRankLinear, SpectralLinear
-from det_lynx.config import AdapterSettings
+from det_lynx.config import AdapterSettings, TrainSettings
 
 Module = TypeVar("Module", bound=nn.Module)
+
+
+def is_wide_linear(layer: nn.Module) -> bool:
+    """The layers that give a shift, a scale or a box have too few singular values to be worth adapting."""
+    return isinstance(layer, nn.Linear) and layer.out_features > 4
+
+
+def adapter_rate(name: str, settings: TrainSettings) -> float | None:
+    """The peak rate of the parameter with this dotted name, if it is an adapter's."""
+    rates = {
+        "gains": settings.spectral_rate,
+        "mixing": settings.mixing_rate,
+        "down": settings.lora_rate,
+        "up": settings.lora_rate,
+        "change": settings.full_rate,
+    }
+    return rates.get(name.rpartition(".")[2])
 
 
 class Adapters:
@@ -21,7 +38,9 @@ class Adapters:
         self._dtype = dtype  # of the singular vectors, so that autocast need not convert them on each call
         self._factors: dict[nn.Linear, Factors] = {}
 
-    def adapt(self, module: Module, settings: AdapterSettings, wanted: Callable[[nn.Linear], bool]) -> Module:
+    def adapt(
+        self, module: Module, settings: AdapterSettings, wanted: Callable[[nn.Module], bool] = is_wide_linear
+    ) -> Module:
         """A module like `module`, with the `wanted` linear layers adapted.
 
         It shares every frozen tensor and changes none, so tasks cannot affect each other, and switching

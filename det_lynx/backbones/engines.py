@@ -3,34 +3,51 @@
 import hashlib
 import logging
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from det_lynx.backbones.identity import BaseIdentity, Pixels
 from det_lynx.files import cache_folder, replacing
 from det_lynx.hardware import Runtime, import_onnxruntime, import_openvino
+from det_lynx.prefetch import batches
 from det_lynx.progress import log
 
 Engine = Callable[[Tensor], Sequence[Tensor]]
 
 
-def start_engine(tower: nn.Module, example: Tensor, *, key: str, runtime: Runtime) -> Engine:
-    """`example` is a batch of one image. `key` names the tower, for the cache of its graph.
+class Trunk:
+    """A frozen tower on the runtime's engine. `version` changes with anything else that alters its output."""
 
-    An engine's outputs may be its own buffers, which the next call overwrites.
-    """
-    if runtime.engine == "torch":
-        return runtime.autocast()(tower)
-    graph = cache_folder("graphs") / f"{hashlib.sha256(key.encode()).hexdigest()}.onnx"
-    if not graph.exists():
-        log.info("Preparing the base for %s. This happens once.", runtime)
-        with replacing(graph) as partial:
-            write_graph(tower, example, partial)
-            if runtime.precision == "int8":
-                _quantise(partial)
-    return _onnxruntime(graph) if runtime.engine == "onnxruntime" else _openvino(graph, runtime.precision)
+    def __init__(self, tower: nn.Module, identity: BaseIdentity, version: object, runtime: Runtime) -> None:
+        self._tower, self._size, self._runtime = tower, identity.preprocessing.size, runtime
+        self.key = f"{version} {identity.fingerprint} {identity.preprocessing} {runtime} {runtime.versions}"
+
+    def __call__(self, views: Iterable[Pixels]) -> Iterator[Sequence[Tensor]]:
+        """Each view's outputs. They may be the engine's own buffers, which the next view's overwrite."""
+        for batch in batches(views, self._runtime.batch_size):
+            pixels = torch.from_numpy(np.stack(batch)).to(self._runtime.device)
+            yield from zip(*self._engine(pixels), strict=True)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        runtime = self._runtime
+        if runtime.engine == "torch":
+            return runtime.autocast()(self._tower)
+        graph = cache_folder("graphs") / f"{hashlib.sha256(self.key.encode()).hexdigest()}.onnx"
+        if not graph.exists():
+            log.info("Preparing the base for %s. This happens once.", runtime)
+            with replacing(graph) as partial:
+                write_graph(
+                    self._tower, torch.zeros(1, self._size, self._size, 3, dtype=torch.uint8), partial
+                )
+                if runtime.precision == "int8":
+                    _quantise(partial)
+        return _onnxruntime(graph) if runtime.engine == "onnxruntime" else _openvino(graph, runtime.precision)
 
 
 def _openvino(graph: Path, precision: str) -> Engine:

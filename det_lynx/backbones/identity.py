@@ -1,6 +1,12 @@
 """Which base a task belongs to."""
 
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
 from det_lynx.config import Settings
+
+Pixels = NDArray[np.uint8]  # (S, S, 3)
 
 
 class Preprocessing(Settings):
@@ -10,9 +16,13 @@ class Preprocessing(Settings):
     mean: tuple[float, float, float]
     std: tuple[float, float, float]
 
+    def pixels(self, image: Image.Image) -> Pixels:
+        """Stretched. The network normalises them itself."""
+        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
+
 
 class BaseIdentity(Settings):
-    name: str  # a model hub id or a folder
+    name: str  # a model hub id, a folder, or a base file in the model folder
     revision: str | None  # the hub commit, so that a later upload cannot strand a task
     fingerprint: str  # SHA-256 of the weights file
     preprocessing: Preprocessing

@@ -2,6 +2,7 @@
 
 import difflib
 import hashlib
+import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -85,3 +86,18 @@ def cut_tasks(classes: Sequence[str], spec: str | list[list[str]]) -> list[list[
         raise LynxError(f"The tasks {spec} need {ends[-1]} classes, but the data set has {len(classes)}.")
     ordered = sorted(classes, key=lambda name: (name.casefold(), name))
     return [ordered[start:end] for start, end in pairwise(ends)]
+
+
+def named_tasks(classes: Sequence[str], spec: str | list[list[str]]) -> dict[str, list[str]]:
+    """The tasks of `cut_tasks`, under names that sort in their order."""
+    groups = cut_tasks(classes, spec)
+    return {f"task{number:0{len(str(len(groups)))}}": group for number, group in enumerate(groups, 1)}
+
+
+def images_of(
+    classes: Sequence[str], samples: Sequence[Sample], most: int | None = None, seed: int = 0
+) -> list[Sample]:
+    """The images that hold one of the classes, or `most` of them for each class."""
+    shuffled = random.Random(seed).sample(samples, len(samples))
+    chosen = {one for name in classes for one in [s for s in shuffled if name in s.objects.labels][:most]}
+    return [sample for sample in samples if sample in chosen]

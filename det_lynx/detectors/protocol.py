@@ -3,20 +3,18 @@
 Boxes here are xyxy in fractions of the view that the trunk saw, and a class is an index into the tail's.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 from torch import Tensor, nn
 
+from det_lynx.backbones.identity import BaseIdentity, Pixels
 from det_lynx.config import TailSettings, TrainSettings
+from det_lynx.detectors.base_file import BaseFile
 from det_lynx.detectors.domain import Domain
-from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.hardware import Runtime
 
-Pixels = NDArray[np.uint8]  # (S, S, 3)
 Features = dict[str, Tensor]  # the trunk's outputs for one view, with no batch axis
 Values = Mapping[str, np.ndarray]  # a task as it is stored
 
@@ -31,12 +29,13 @@ class Target(NamedTuple):
 class Example(NamedTuple):
     features: Features
     target: Target
+    seed: int = 0  # of whatever the loss draws at random, so that resumed and shared runs draw the same
 
 
 class Prediction(NamedTuple):
     boxes: Tensor  # (K, 4)
     scores: Tensor  # (K, C), from 0 to 1
-    patches: Tensor  # (K,) the row of the feature "embeddings" that each came from
+    patches: Tensor | None  # (K,) the row of the feature "embeddings" that each came from, if one did
 
 
 class Tail(Protocol):
@@ -72,19 +71,22 @@ class Detector(Protocol):
     identity: BaseIdentity
     runtime: Runtime
     trunk_key: str  # changes whenever the same pixels could give other features
-
-    def preprocess(self, image: Image.Image) -> Pixels: ...
+    base_file: BaseFile | None  # the part of the base that was learned, which a model folder keeps
+    knows_words: bool  # whether `prompt_tail` gives a tail, and not the reason why there is none
 
     def needs(self, settings: TailSettings) -> frozenset[str]:
         """The features that a tail of these settings reads."""
 
     def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]: ...
 
-    def traceable_trunk(self, pixels: Tensor, needs: Collection[str]) -> Features:
-        """The same for one view's bytes (S, S, 3), in PyTorch alone, for export."""
+    def traceable_trunk(self, needs: Collection[str]) -> Callable[[Tensor], Features]:
+        """The same for one view's bytes (S, S, 3), in PyTorch alone, or the reason why export cannot be."""
 
     def new_tail(self, prompts: Sequence[str], settings: TailSettings) -> Tail:
         """An untrained tail, with one class for each prompt."""
+
+    def finish(self, tail: Tail, classes: int, settings: TailSettings) -> dict[str, np.ndarray]:
+        """A trained tail's values. Layers that the base lacked become its `base_file`, and a new identity."""
 
     def stored_tail(self, classes: int, settings: TailSettings, values: Values) -> Tail:
         """Raises ValueError if the values are not those of such a tail."""

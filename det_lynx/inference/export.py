@@ -16,12 +16,13 @@ from det_lynx.inference.selection import MOST_PAIRS, merge
 class _Graph(nn.Module):
     def __init__(self, detector: Detector, ensemble: Ensemble, threshold: float | None) -> None:
         super().__init__()
-        self._detector, self._ensemble, self._threshold = detector, ensemble, threshold
+        self._ensemble, self._threshold = ensemble, threshold
+        self._trunk = detector.traceable_trunk(ensemble.needs)
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Bytes (S, S, 3) to boxes (n, 4) in fractions of the image, scores (n,) and classes (n,)."""
         ensemble = self._ensemble
-        features = self._detector.traceable_trunk(image, ensemble.needs)
+        features = self._trunk(image)
         predictions = ensemble.reconcile({task: task.run(features) for task in ensemble.tasks}, features)
         parts = []
         for task, prediction in predictions.items():

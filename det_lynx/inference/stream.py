@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from det_lynx.backbones.identity import Pixels
 from det_lynx.data.records import Objects
 from det_lynx.data.sources import Frame, Unreadable
 from det_lynx.data.tiles import Window
-from det_lynx.detectors.protocol import Detector, Pixels, Prediction
+from det_lynx.detectors.protocol import Detector, Prediction
 from det_lynx.inference.ensemble import Ensemble
 from det_lynx.inference.tasks import Task
 from det_lynx.prefetch import batches, prefetched
@@ -51,5 +52,7 @@ def _looks_then_frame(
     for frame in frames:
         if isinstance(frame, Frame):
             for window, its_tasks in ensemble.tasks_by_window(frame.image.size).items():
-                yield _Look(window, detector.preprocess(frame.image.crop(window)), its_tasks)
+                yield _Look(
+                    window, detector.identity.preprocessing.pixels(frame.image.crop(window)), its_tasks
+                )
         yield frame

@@ -59,7 +59,8 @@ class Task:
 
     @torch.no_grad()
     def run(self, features: Features) -> Prediction:
-        return Prediction(*(part.cpu() for part in self.tail.predict(features)))
+        boxes, scores, patches = self.tail.predict(features)
+        return Prediction(boxes.cpu(), scores.cpu(), None if patches is None else patches.cpu())
 
     def select(self, prediction: Prediction) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         return select(prediction, torch.tensor(list(self.thresholds.values())), vote=self.vote)

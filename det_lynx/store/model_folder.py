@@ -11,8 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from det_lynx.data.paths import folded
 from det_lynx.backbones.identity import BaseIdentity
+from det_lynx.data.paths import folded
+from det_lynx.detectors.base_file import BaseFile, find_base_file
 from det_lynx.errors import LynxError
 from det_lynx.files import PARTIAL_PREFIX, write_atomically
 from det_lynx.store.task_file import FORMAT_VERSION, TaskFile, refuse_newer_format
@@ -25,6 +26,7 @@ class ModelFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._manifest = path / "model.json"
+        self._lock = FileLock(path / ".lock")
 
     def exists(self) -> bool:
         return self._manifest.is_file()
@@ -42,6 +44,21 @@ class ModelFolder:
                 f"{self._manifest} is damaged, or is not det-lynx's. The files in tasks/ stand alone: "
                 "`det-lynx tasks add` puts them in a new model."
             ) from error
+
+    def base_file(self) -> BaseFile | None:
+        """The part of the base that this model keeps itself, if it has one."""
+        return find_base_file(self.base(), [self.path])
+
+    def found(self, base: BaseIdentity, base_file: BaseFile | None, what: str = "The task") -> None:
+        """Create the model on this base if it is missing, and refuse the base if it has another."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._lock:
+            self.refuse_other_base(base, what)
+            if base_file and not (self.path / base.name).exists():
+                write_atomically(self.path / base.name, base_file.content)
+            if not self.exists():
+                manifest = {"format_version": FORMAT_VERSION, "base": base.model_dump(mode="json")}
+                write_atomically(self._manifest, json.dumps(manifest, indent=2) + "\n")
 
     def task_path(self, name: str) -> Path:
         return self.path / "tasks" / f"{name}{SUFFIX}"
@@ -70,17 +87,13 @@ class ModelFolder:
         if not replace and (taken := self._find(name)):
             raise LynxError(f"{self.path} already has a task {taken!r}. Pick another name, or use --replace.")
 
-    def add(self, task: TaskFile, *, replace: bool = False) -> Path:
+    def add(self, task: TaskFile, base_file: BaseFile | None = None, *, replace: bool = False) -> Path:
         """Store a task, creating the model if it is missing."""
-        name, base = task.info.name, task.info.base
+        name = task.info.name
         self.check_name(name, replace=replace)
-        self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path / ".lock"):
+        self.found(task.info.base, base_file, f"The task {name!r}")
+        with self._lock:
             self.check_name(name, replace=replace)
-            self.refuse_other_base(base, f"The task {name!r}")
-            if not self.exists():
-                manifest = {"format_version": FORMAT_VERSION, "base": base.model_dump(mode="json")}
-                write_atomically(self._manifest, json.dumps(manifest, indent=2) + "\n")
             path = self.task_path(self._find(name) or name)
             for left_by_a_crash in path.parent.glob(f"{PARTIAL_PREFIX}*"):
                 left_by_a_crash.unlink()

@@ -11,9 +11,9 @@ from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import TailSettings, describe_problems
 from det_lynx.data.tiles import Tiling
-from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.errors import LynxError
 
 FORMAT_VERSION = 1

@@ -12,10 +12,11 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
+from det_lynx.backbones.identity import Pixels
 from det_lynx.data.augment import View
 from det_lynx.data.images import load_image
 from det_lynx.data.records import Objects
-from det_lynx.detectors.protocol import Detector, Features, Pixels
+from det_lynx.detectors.protocol import Detector, Features
 from det_lynx.files import cache_folder, write_atomically
 from det_lynx.prefetch import batches, prefetched
 from det_lynx.progress import log, track
@@ -67,7 +68,7 @@ class FeatureCache:
             image = load_image(sample.path)
             for view in its_views:
                 part, objects = view.render(image)
-                pixels = self._detector.preprocess(part)
+                pixels = self._detector.identity.preprocessing.pixels(part)
                 digest = hashlib.sha256(self._detector.trunk_key.encode())
                 digest.update(pixels.data)
                 path = self._folder / f"{digest.hexdigest()}.safetensors"

@@ -57,6 +57,9 @@ class Examples:
         self._views, self._cache = views, cache
         self._index_of = {name: index for index, name in enumerate(classes)}
 
+    def drawn(self, indices: Sequence[int], *seeds: int) -> list[Example]:
+        return [self[at]._replace(seed=zlib.crc32(ascii((at, seeds)).encode())) for at in indices]
+
     def __getitem__(self, index: int) -> Example:
         features, objects = self._cache[self._views[index]]
         # The one gate between labels and the loss: every other class's objects are background.
@@ -96,7 +99,9 @@ class Learner:
         prompts = {label: prompt_for(label, config.prompts) for label in classes}
         scorer = Scorer(samples, self._cache, self._processes)
         novelty = settings.novelty
-        if novelty == "auto":
+        if novelty == "auto" and not self._detector.knows_words:
+            novelty = 1
+        elif novelty == "auto":
             # Where the base is already good, the gradient is mostly noise, and following it far does harm.
             base = replace(
                 Task.zero_shot(self._detector, name, prompts), tiling=tiling, vote=config.head.vote
@@ -133,7 +138,9 @@ class Learner:
         objects_a_batch = settings.batch_size * max(1, objects_a_view)
         loop.train(
             groups=[(members, rate * novelty) for members, rate in tail.parameter_groups(settings)],
-            loss_of=lambda batch: tail.loss([examples[index] for index in batch], settings) / objects_a_batch,
+            loss_of=lambda batch, step: (
+                tail.loss(examples.drawn(batch, seed, step), settings) / objects_a_batch
+            ),
             batch_order=loop.shuffled_batches(len(views), settings.batch_size, seed),
             steps=_steps(len(plain), settings, novelty),
             processes=self._processes,
@@ -142,6 +149,8 @@ class Learner:
             on_step=on_step,
         )
         tail.conclude((examples[index] for index in representatives), pull)
+        _refuse_infinities(tail.values(), name)
+        values = self._detector.finish(tail, len(classes), config)
         info = TaskInfo(
             adapter=config.adapter,
             head=config.head,
@@ -152,7 +161,7 @@ class Learner:
             thresholds=(USUAL,) * len(classes),
             tiling=tiling,
         )
-        return self._with_thresholds(TaskFile(info, _checked(tail.values(), name)), scorer)
+        return self._with_thresholds(TaskFile(info, values), scorer)
 
     def _fill(self, views: Sequence[View], description: str) -> None:
         self._cache.fill(self._processes.share(views), description)
@@ -191,7 +200,6 @@ def _steps(plain_views: int, settings: TrainSettings, novelty: float) -> int:
     return round(steps * math.sqrt(novelty))
 
 
-def _checked(values: dict[str, np.ndarray], name: str) -> dict[str, np.ndarray]:
+def _refuse_infinities(values: dict[str, np.ndarray], name: str) -> None:
     if not all(np.isfinite(value).all() for value in values.values()):
         raise LynxError(f"{name}: the learned values are not finite. Lower the rates under train.")
-    return values

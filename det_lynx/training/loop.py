@@ -29,7 +29,7 @@ def shuffled_batches(examples: int, size: int, seed: int) -> Iterator[list[int]]
 def train(
     *,
     groups: Sequence[tuple[Sequence[nn.Parameter], float]],
-    loss_of: Callable[[Sequence[int]], Tensor],
+    loss_of: Callable[[Sequence[int], int], Tensor],
     batch_order: Iterator[list[int]],
     steps: int,
     processes: Processes,
@@ -39,8 +39,8 @@ def train(
 ) -> None:
     """Run Adam with a warm-up and cosine decay over `groups` of (parameters, peak rate).
 
-    `loss_of` takes some of a batch's indices. Its results for the parts of a batch must add up to the
-    batch's loss, which is what makes several processes equal to one.
+    `loss_of` takes some of a batch's indices, and the step. Its results for the parts of a batch must add
+    up to the batch's loss, which is what makes several processes equal to one.
     """
     parameters = [parameter for members, _ in groups for parameter in members]
     optimizer = torch.optim.Adam(
@@ -53,7 +53,7 @@ def train(
         for group, (_, rate) in zip(optimizer.param_groups, groups, strict=True):
             group["lr"] = rate * pace
         own = processes.share(batch)
-        loss = loss_of(own) if own else parameters[0].sum() * 0
+        loss = loss_of(own, step) if own else parameters[0].sum() * 0
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
         loss = loss.detach()
         processes.add_up([loss, *gradients])

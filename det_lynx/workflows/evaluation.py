@@ -39,9 +39,12 @@ def report(
     processes: Processes,
     about: dict[str, Any],
 ) -> dict[str, Any]:
-    """Score the base zero-shot, write the report and the result files, and return `metrics.json`."""
-    twins = [Task.zero_shot(detector, task.name, task.prompts) for task in tasks]
-    zero_shot = Scorer(samples, cache, processes).score(twins, "Zero-shot")
+    """Score any zero-shot base, write the report and result files, and return `metrics.json`."""
+    zero_shot = None
+    if detector.knows_words:
+        twins = [Task.zero_shot(detector, task.name, task.prompts) for task in tasks]
+        untrained = Scorer(samples, cache, processes).score(twins, "Zero-shot")
+        zero_shot = Pass(untrained.task_free, untrained.localisation)
     if not processes.is_main:
         return processes.from_main({})
     log.info("Computing the figures and the report.")
@@ -49,7 +52,7 @@ def report(
         samples=samples,
         tasks={task.name: task.classes for task in tasks},
         stages=stages,
-        zero_shot=Pass(zero_shot.task_free, zero_shot.localisation),
+        zero_shot=zero_shot,
         about=about
         | {"images": len(samples), "base": str(detector.identity), "runtime": str(detector.runtime)},
     )

@@ -1,7 +1,6 @@
 """The benchmark: learn tasks one after another, and score the model after each."""
 
 import hashlib
-import random
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,7 +13,7 @@ import yaml
 from det_lynx.config import DataSettings, RunConfig
 from det_lynx.data.download import fetch_voc2012
 from det_lynx.data.records import Sample
-from det_lynx.data.splits import cut_tasks
+from det_lynx.data.splits import images_of, named_tasks
 from det_lynx.data.synthetic import generate_demo
 from det_lynx.detectors.bases import open_detector
 from det_lynx.detectors.protocol import Detector
@@ -45,9 +44,8 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
     root = config.data.root or processes.in_turn(lambda: _provide(config.data))
     dataset = open_with_validation(root)
     training, validation = (verified_split(dataset, split) for split in ("train", config.data.split))
-    groups = cut_tasks(dataset.classes, config.data.tasks)
-    lessons = {f"task{number:0{len(str(len(groups)))}}": group for number, group in enumerate(groups, 1)}
-    for classes in groups:
+    lessons = named_tasks(dataset.classes, config.data.tasks)
+    for classes in lessons.values():
         check_learnable(classes, training)
 
     folder = RunFolder(config.output.expanduser())
@@ -56,7 +54,9 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
             resolved = yaml.safe_dump(config.model_dump(mode="json", exclude_none=True), allow_unicode=True)
             inputs = _fingerprint(config, runtime, [*training, *validation])
             held.enter_context(folder.claim(resolved, inputs, overwrite=overwrite))
-        detector = open_detector(config.base, runtime)
+        resumed = processes.is_main and folder.learned(next(iter(lessons))).exists()
+        learned = processes.from_main(folder.model.base_file() if resumed else None)
+        detector = open_detector(config, runtime, learned=learned)
         cache = FeatureCache(detector, detector.needs(config), config.runtime.cache_gb)
         run = _Run(config, detector, folder, cache, processes, validation)
         stages = []
@@ -74,13 +74,6 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
         }
         tasks = list(run.tasks.values())
         return report(folder.path, detector, tasks, stages, validation, cache, processes, about)
-
-
-def images_of(classes: Sequence[str], samples: Sequence[Sample], most: int | None, seed: int) -> list[Sample]:
-    """The images that hold one of the classes, or `most` of them for each class."""
-    shuffled = random.Random(seed).sample(samples, len(samples))
-    chosen = {one for name in classes for one in [s for s in shuffled if name in s.objects.labels][:most]}
-    return [sample for sample in samples if sample in chosen]
 
 
 class _Run:
@@ -115,6 +108,7 @@ class _Run:
             )
         self._learned.append(file)
         if main:
+            self._folder.model.found(file.info.base, self._detector.base_file)
             write_atomically(kept, file.to_bytes())
             for task in self._learned if shared else [file]:
                 self._folder.model.add(replace(task, tensors=task.tensors | file.adapters), replace=True)

@@ -94,18 +94,26 @@ def teach(
     cache = FeatureCache(detector, needs, config.runtime.cache_gb)
     log.info("%s: learning %d classes from %d images.", name, len(classes), len(material.training))
     file = Learner(detector, config, cache, processes).learn(name, classes, material.training)
-    path = processes.from_main(folder.add(file, replace=replace) if processes.is_main else folder.path)
+    path = processes.from_main(
+        folder.add(file, detector.base_file, replace=replace) if processes.is_main else folder.path
+    )
 
     learned = Task.load(detector, file)
     known = {label for task in earlier for label in task.classes}
     unknown = {label: prompt for label, prompt in learned.prompts.items() if label not in known}
-    before = [*earlier, *([Task.zero_shot(detector, "", unknown)] if unknown else [])]
+    before = [
+        *earlier,
+        *([Task.zero_shot(detector, "", unknown)] if unknown and detector.knows_words else []),
+    ]
     after = [learned, *(task for task in earlier if task.name != path.stem)]
     scorer = Scorer(validation, cache, processes)
     old, new = (scorer.curves(scorer.score(tasks, f"{name}: scoring"), classes) for tasks in (before, after))
     counts = count_boxes(material.training)
+    aps_before = {label: old[label].ap for task in before for label in task.classes if label in old}
     outcomes = [
-        ClassOutcome(label, counts[label], new[label].positives, old[label].ap, new[label].ap, threshold)
+        ClassOutcome(
+            label, counts[label], new[label].positives, aps_before.get(label), new[label].ap, threshold
+        )
         for label, threshold in learned.thresholds.items()
     ]
     return Lesson(name, path, outcomes, file.info.tiling)

@@ -42,7 +42,7 @@ def neutral(detector, *overrides):
 
 @torch.no_grad()
 def predict(detector, tail):
-    return tail.predict(detector.trunk([detector.preprocess(IMAGE)], tail.needs)[0])
+    return tail.predict(detector.trunk([detector.identity.preprocessing.pixels(IMAGE)], tail.needs)[0])
 
 
 def assert_like(prediction, boxes, logits, tolerance):
@@ -63,7 +63,7 @@ def test_a_neutral_adapter_gives_transformers_outputs(base, detector, blocks, la
 
 
 def test_the_real_base_with_the_default_runtime_gives_transformers_outputs():
-    detector = open_detector(LearnConfig().base, Runtime.choose(RuntimeSettings(precision="fp32")))
+    detector = open_detector(LearnConfig(), Runtime.choose(RuntimeSettings(precision="fp32")))
     expected = reference(detector.identity.name, detector.identity.revision)
     for tail in (detector.prompt_tail(PROMPTS, truncate=False), neutral(detector)):
         prediction = predict(detector, tail)
@@ -72,13 +72,19 @@ def test_the_real_base_with_the_default_runtime_gives_transformers_outputs():
 
 @pytest.mark.parametrize(
     ("engine", "precision", "tolerance"),
-    [("openvino", "fp32", 1e-3), ("torch", "bf16", 3e-2), ("openvino", "bf16", 3e-2)],
+    [
+        ("openvino", "fp32", 1e-3),
+        ("torch", "bf16", 3e-2),
+        ("openvino", "bf16", 3e-2),
+        ("onnxruntime", "int8", 3e-2),
+    ],
 )
 def test_other_runtimes_agree_within_a_tolerance(base, detector, engine, precision, tolerance):
     runtime = replace(detector.runtime, engine=engine, precision=precision)
     # The second detector finds the compiled model in the cache.
     first, second = (
-        predict(other, neutral(other)) for other in (open_detector(str(base), runtime) for _ in "12")
+        predict(other, neutral(other))
+        for other in (open_detector(LearnConfig(base=str(base)), runtime) for _ in "12")
     )
     assert_like(first, *reference(base), tolerance=tolerance)
     assert first.boxes.dtype == first.scores.dtype == torch.float32
@@ -109,5 +115,6 @@ def test_more_blocks_than_the_base_has_are_refused(detector):
 
 def test_a_folder_that_is_no_base_is_refused(tmp_path, detector):
     (tmp_path / "model.safetensors").write_text("no")
+    (tmp_path / "config.json").write_text("{}")
     with pytest.raises(LynxError, match="not a whole OWL-ViT checkpoint"):
-        open_detector(str(tmp_path), detector.runtime)
+        open_detector(LearnConfig(base=str(tmp_path)), detector.runtime)

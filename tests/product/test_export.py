@@ -8,8 +8,8 @@ import tiny
 from PIL import Image
 
 from det_lynx import LynxError, Model
-from det_lynx.hardware import import_onnxruntime
 from det_lynx.data.tiles import Tiling
+from det_lynx.hardware import import_onnxruntime
 from det_lynx.store.task_file import TaskFile
 
 

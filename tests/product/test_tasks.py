@@ -44,7 +44,7 @@ def test_raw_outputs_are_bit_identical_after_later_tasks_train(model, squares):
 
     def raw():
         task = Task.load(detector, TaskFile.read(model.path / "tasks/warm.safetensors"))
-        return task.run(detector.trunk([detector.preprocess(image)], task.tail.needs)[0])
+        return task.run(detector.trunk([detector.identity.preprocessing.pixels(image)], task.tail.needs)[0])
 
     before = raw()
     for kind in ("spectral", "lora", "full"):
@@ -238,7 +238,9 @@ def test_a_class_does_not_give_way_to_a_task_with_a_kindred_class(model, tmp_pat
     model.learn(night, name="night")
     [warm, other] = model._choose(["warm", "night"], ()).tasks
     detector = model._open()
-    features = detector.trunk([detector.preprocess(Image.open(night / "val/val0.png"))], warm.tail.needs)[0]
+    features = detector.trunk(
+        [detector.identity.preprocessing.pixels(Image.open(night / "val/val0.png"))], warm.tail.needs
+    )[0]
     before = warm.run(features)
     after = Gate([warm, other])({warm: before}, features)[warm]
     assert torch.equal(after.scores[:, 0], before.scores[:, 0])

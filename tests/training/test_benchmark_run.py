@@ -178,7 +178,7 @@ def test_forgetting_shows_when_tasks_share_an_adapter(recipe, tmp_path):
 @pytest.mark.parametrize(
     "config", sorted(path.relative_to(ROOT / "configs") for path in ROOT.glob("configs/**/*.yaml")), ids=str
 )
-def test_every_shipped_config_trains(config, base, squares, tmp_path, monkeypatch):
+def test_every_shipped_config_trains(config, base, squares, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     blocks = min(2, load_config(RunConfig, (), file=config).adapter.blocks)
     small = {
@@ -187,6 +187,8 @@ def test_every_shipped_config_trains(config, base, squares, tmp_path, monkeypatc
         "data.tasks": [["red"], ["blue"]],
         "adapter.blocks": blocks,
     }
+    if "faster_rcnn" in str(config):
+        small |= request.getfixturevalue("rcnn_settings")
     metrics = Model.train(config, small | {"train.steps": 2, "train.views": 1, "runtime.engine": "torch"})
     assert list(metrics["task_free"]["per_class"]) == ["red", "blue"]
 

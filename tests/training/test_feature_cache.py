@@ -77,7 +77,7 @@ def test_an_edited_image_is_not_stale_even_with_its_old_date(detector, views):
 
 def test_another_precision_has_entries_of_its_own(base, detector, views, passes):
     filled(detector, views)
-    filled(open_detector(str(base), replace(detector.runtime, precision="bf16")), views)
+    filled(open_detector(LearnConfig(base=str(base)), replace(detector.runtime, precision="bf16")), views)
     assert len(passes) == 2 * len(views)
 
 

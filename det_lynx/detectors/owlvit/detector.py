@@ -1,26 +1,26 @@
 """OWL-ViT behind the detector protocol."""
 
 import json
-from collections.abc import Collection, Sequence
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import torch
-from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
 from det_lynx.adapters.adapt import Adapters
+from det_lynx.backbones.engines import Trunk
+from det_lynx.backbones.hub import WEIGHTS, Checkpoint
+from det_lynx.backbones.identity import Pixels, Preprocessing
+from det_lynx.backbones.stages import adapted_stages
 from det_lynx.config import AdapterSettings, HeadSettings, TailSettings
-from det_lynx.backbones.engines import Engine, start_engine
-from det_lynx.backbones.identity import BaseIdentity, Preprocessing
+from det_lynx.detectors.base_file import BaseFile
 from det_lynx.detectors.owlvit.network import Network, Patches
-from det_lynx.detectors.owlvit.refiner import Refiner, first_stage
+from det_lynx.detectors.owlvit.refiner import Refiner
 from det_lynx.detectors.owlvit.tail import OwlVitTail
 from det_lynx.detectors.owlvit.text import TextEncoder
-from det_lynx.detectors.protocol import Features, Pixels, Values
+from det_lynx.detectors.protocol import Features, Tail, Values
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
 
@@ -34,11 +34,12 @@ ZERO_SHOT = TailSettings(
 
 
 class OwlVit:
-    def __init__(
-        self, folder: Path, *, name: str, revision: str | None, fingerprint: str, runtime: Runtime
-    ) -> None:
+    knows_words = True
+    base_file: BaseFile | None = None
+
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
+        folder, config = checkpoint.folder, checkpoint.config
         try:
-            config = json.loads((folder / "config.json").read_bytes())
             processor = json.loads((folder / "preprocessor_config.json").read_bytes())
             if config["model_type"] != "owlvit":
                 raise ValueError(f"its type is {config['model_type']}")
@@ -48,22 +49,19 @@ class OwlVit:
             )
             with torch.device("meta"):
                 network = Network(vision, self._width, preprocessing)
-            weights = load_file(folder / "model.safetensors")
+            weights = load_file(folder / WEIGHTS)
             own = {ours: weights[theirs].float() for ours, theirs in network.checkpoint_names().items()}
             network.load_state_dict(own, assign=True)
         except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
-            raise LynxError(f"The base {name} is not a whole OWL-ViT checkpoint: {error}") from error
-        self.identity = BaseIdentity(
-            name=name, revision=revision, fingerprint=fingerprint, preprocessing=preprocessing
-        )
-        self.runtime = runtime
+            raise LynxError(
+                f"The base {checkpoint.name} is not a whole OWL-ViT checkpoint: {error}"
+            ) from error
+        self.identity, self.runtime = checkpoint.identity(preprocessing), runtime
         self.network = network.requires_grad_(False).eval().to(runtime.device)
-        self.trunk_key = f"{TRUNK_VERSION} {fingerprint} {preprocessing} {runtime} {runtime.versions}"
-        self._text = TextEncoder(folder, config["text_config"], fingerprint)
+        self._trunk = Trunk(self.network, self.identity, TRUNK_VERSION, runtime)
+        self.trunk_key = self._trunk.key
+        self._text = TextEncoder(folder, config["text_config"], checkpoint.fingerprint)
         self._adapters = Adapters(runtime.dtype)
-
-    def preprocess(self, image: Image.Image) -> Pixels:
-        return np.asarray(image.resize((self.identity.preprocessing.size,) * 2, Image.Resampling.BICUBIC))
 
     def needs(self, settings: TailSettings) -> frozenset[str]:
         return frozenset(filter(None, [*Patches._fields, self._tokens(settings)]))
@@ -71,18 +69,16 @@ class OwlVit:
     @torch.no_grad()
     def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]:
         """The whole base runs, so that tasks of any depth and text prompts all share the one pass."""
-        features = []
-        for start in range(0, len(views), self.runtime.batch_size):
-            pixels = torch.from_numpy(np.stack(views[start : start + self.runtime.batch_size]))
-            for depths in zip(*self._engine(pixels.to(self.runtime.device)), strict=True):
-                features.append(self._features(depths, needs))
-        return features
+        return [self._features(depths, needs) for depths in self._trunk(views)]
 
-    def traceable_trunk(self, pixels: Tensor, needs: Collection[str]) -> Features:
-        return self._features([tokens[0] for tokens in self.network(pixels[None])], needs)
+    def traceable_trunk(self, needs: Collection[str]) -> Callable[[Tensor], Features]:
+        return lambda pixels: self._features([tokens[0] for tokens in self.network(pixels[None])], needs)
 
     def new_tail(self, prompts: Sequence[str], settings: TailSettings) -> OwlVitTail:
         return self._tail(self._embed(prompts), settings)
+
+    def finish(self, tail: Tail, classes: int, settings: TailSettings) -> dict[str, np.ndarray]:
+        return tail.values()
 
     def stored_tail(self, classes: int, settings: TailSettings, values: Values) -> OwlVitTail:
         with torch.random.fork_rng(devices=[]):  # loading a task leaves the caller's random numbers alone
@@ -110,17 +106,9 @@ class OwlVit:
         )
 
     def _tokens(self, settings: TailSettings) -> str | None:
-        return (
-            None
-            if settings.adapter.kind == "none"
-            else f"tokens.{first_stage(self.network, settings.adapter)}"
-        )
+        if settings.adapter.kind == "none":
+            return None
+        return f"tokens.{adapted_stages(len(self.network.stages), settings.adapter).start}"
 
     def _embed(self, prompts: Sequence[str], *, truncate: bool = True) -> Tensor:
         return self._text.embed(prompts, truncate=truncate).to(self.runtime.device)
-
-    @cached_property
-    def _engine(self) -> Engine:
-        size = self.identity.preprocessing.size
-        example = torch.zeros(1, size, size, 3, dtype=torch.uint8)
-        return start_engine(self.network, example, key=self.trunk_key, runtime=self.runtime)

@@ -7,33 +7,24 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from det_lynx.adapters.adapt import Adapters
+from det_lynx.backbones.stages import adapted_stages
 from det_lynx.config import AdapterSettings
-from det_lynx.detectors.owlvit.network import Mlp, Network, Patches
-from det_lynx.errors import LynxError
-
-
-def first_stage(network: Network, settings: AdapterSettings) -> int:
-    """The index of the first stage that holds an adapter: the trunk's work ends there."""
-    stages = len(network.stages)
-    if 2 * settings.blocks > stages:
-        raise LynxError(f"adapter.blocks is {settings.blocks}, but the base has only {stages // 2} blocks.")
-    return stages - 2 * settings.blocks + int(settings.blocks > 0 and settings.layers == "mlp")
+from det_lynx.detectors.owlvit.network import Network, Patches
 
 
 class Refiner(nn.Module):
     def __init__(self, network: Network, adapters: Adapters, settings: AdapterSettings) -> None:
         super().__init__()
+        adapted = adapted_stages(len(network.stages), settings)
         # Keyed by their place in the whole network, which is how a task file names them.
         self.stages = nn.ModuleDict(
             {
-                str(index): adapters.adapt(stage, settings, _is_wide)
-                if settings.layers == "all" or isinstance(stage, Mlp)
-                else stage
+                str(index): adapters.adapt(stage, settings) if index in adapted else stage
                 for index, stage in enumerate(network.stages)
-                if index >= first_stage(network, settings)
+                if index >= adapted.start
             }
         )
-        self.heads = adapters.adapt(network.heads, settings, _is_wide)
+        self.heads = adapters.adapt(network.heads, settings)
 
     def forward(self, tokens: Sequence[Tensor], patches: Sequence[Tensor]) -> Patches:
         """Each image's tokens (1 + P, D) and chosen patches (k,), to those patches of all images in a row.
@@ -53,8 +44,3 @@ class Refiner(nn.Module):
         images = hidden.split([own.shape[0] for own in rows])
         class_tokens = torch.cat([image[:1].expand_as(image[1:]) for image in images])
         return self.heads(torch.cat([image[1:] for image in images]), class_tokens, torch.cat(list(patches)))
-
-
-def _is_wide(layer: nn.Linear) -> bool:
-    """The layers that give a shift, a scale or a box have too few singular values to be worth adapting."""
-    return layer.out_features > 4

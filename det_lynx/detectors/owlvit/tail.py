@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
+from det_lynx.adapters.adapt import adapter_rate
 from det_lynx.config import HeadSettings, TrainSettings
 from det_lynx.detectors.domain import Domain
 from det_lynx.detectors.losses import detection_loss, match
@@ -22,6 +23,7 @@ from det_lynx.detectors.owlvit.queries import Embed, Queries, Rivals, everyday_p
 from det_lynx.detectors.owlvit.refiner import Refiner
 from det_lynx.detectors.protocol import Example, Features, Prediction, Values
 from det_lynx.detectors.scores import probabilities
+from det_lynx.detectors.stored import as_stored, refuse_unused, stored_tensor
 from det_lynx.hardware import Runtime
 
 SCOUT_FLOOR, FEWEST_PATCHES = 0.01, 16
@@ -101,7 +103,7 @@ class OwlVitTail:
     def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
         """Scout and refiner each have a loss of their own. Their errors then differ, and averaging helps."""
         losses, chosen, penalties = [], [], []
-        for features, target in batch:
+        for features, target, _ in batch:
             base = base_patches(features)
             rows = torch.arange(len(base.boxes), device=base.boxes.device)
             if "scout" in self._queries:
@@ -120,7 +122,7 @@ class OwlVitTail:
             parts = zip(
                 self._queries["refiner"](refined).split(counts), refined.boxes.split(counts), strict=True
             )
-            for (logits, boxes), penalty, (_, target) in zip(parts, penalties, batch, strict=True):
+            for (logits, boxes), penalty, (_, target, _) in zip(parts, penalties, batch, strict=True):
                 losses.append(
                     detection_loss(logits - penalty, boxes, target, self._head.loss, settings.l1_weight)[0]
                 )
@@ -129,7 +131,7 @@ class OwlVitTail:
     @torch.no_grad()
     def prepare(self, examples: Iterable[Example], novelty: float) -> None:
         on_objects, classes, contenders, scenery = [], [], [], []
-        for index, (features, target) in enumerate(examples):
+        for index, (features, target, _) in enumerate(examples):
             base = base_patches(features)
             scores = base.logits(self._names).sigmoid()
             rows, objects = match(scores, base.boxes, target, l1_weight=0)
@@ -163,7 +165,7 @@ class OwlVitTail:
             return
         # Of the patches that the trained scout picks, since those are the ones that it will contest.
         picked, classes = [], []
-        for features, target in examples:
+        for features, target, _ in examples:
             base = base_patches(features)
             rows, objects = match(self._scores(self._queries["scout"](base)), base.boxes, target, l1_weight=1)
             picked.append(torch.cat(base.take(rows)[:3], dim=1))
@@ -172,14 +174,7 @@ class OwlVitTail:
         self.prototypes = F.normalize(members, p=1) @ torch.cat(picked)
 
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
-        rates = {
-            "gains": settings.spectral_rate,
-            "mixing": settings.mixing_rate,
-            "down": settings.lora_rate,
-            "up": settings.lora_rate,
-            "change": settings.full_rate,
-        }
-        groups = [([one], rates[name.rpartition(".")[2]]) for name, one in self._adapters().items()]
+        groups = [([one], adapter_rate(name, settings) or 0) for name, one in self._adapters().items()]
         if self._head.queries == "learned":
             for name, rate in (("change", settings.query_rate), ("bias", settings.bias_rate)):
                 groups.append(([getattr(one, name) for one in self._queries.values()], rate))
@@ -195,7 +190,7 @@ class OwlVitTail:
         if self._rivals:
             tensors |= {"rivals.own": self._rivals.own, "rivals.weight": self._rivals.weight}
             words["rivals.prompts"] = np.frombuffer("\n".join(self._rivals.prompts).encode(), np.uint8)
-        return {name: tensor.detach().half().cpu().numpy() for name, tensor in tensors.items()} | words
+        return as_stored(tensors) | words
 
     def load_adapters(self, values: Values) -> None:
         for name, parameter in self._adapters().items():
@@ -223,13 +218,10 @@ class OwlVitTail:
                 self._stored(values, "rivals.weight"),
             )
             self._rivals = Rivals(prompts, self._embed(prompts) if prompts else own[:0], own, weight)
-        if unused := values.keys() - self.values().keys():
-            raise ValueError(f"it has a tensor {min(unused)!r} that its settings have no place for.")
+        refuse_unused(values, self.values())
 
     def _stored(self, values: Values, name: str, *shape: int) -> Tensor:
-        if name not in values or values[name].shape != shape or not np.isfinite(values[name]).all():
-            raise ValueError(f"it lacks a finite tensor {name!r} of the shape {shape}.")
-        return torch.tensor(values[name], dtype=torch.float32, device=self._names.device)
+        return stored_tensor(values, name, shape, self._names.device)
 
     def _adapters(self) -> dict[str, nn.Parameter]:
         named = self._refiner.named_parameters("adapted") if self._refiner else ()

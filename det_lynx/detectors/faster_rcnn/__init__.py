@@ -1,0 +1,1 @@
+"""Faster R-CNN on a timm ViT. This is the only package that imports Detectron2."""

@@ -1,0 +1,147 @@
+"""One task on Faster R-CNN: the ViT's adapted end, then the pyramid, the proposals and the region heads."""
+
+import copy
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from detectron2.structures import Boxes, ImageList, Instances, pairwise_ioa, pairwise_iou
+from detectron2.utils.events import EventStorage
+from torch import Tensor, nn
+
+from det_lynx.adapters.adapt import adapter_rate
+from det_lynx.config import TrainSettings
+from det_lynx.detectors.faster_rcnn.jitter import jitter
+from det_lynx.detectors.faster_rcnn.network import CELL, Body, RegionHeads
+from det_lynx.detectors.protocol import Example, Features, Prediction, Target, Values
+from det_lynx.detectors.stored import as_stored, refuse_unused, stored_tensor
+from det_lynx.hardware import Runtime
+
+# What a task trains in full. Proposals that were learned on the first classes pass over later ones.
+OWN_ROWS = ("rpn.rpn_head.objectness_logits", "rpn.rpn_head.anchor_deltas", "box_rows")
+ROW_PACE = 0.1  # of train.query_rate, which suits vectors of unit length: rows read ones of unit variance
+
+
+def with_own_rows(body: Body) -> Body:
+    for name in OWN_ROWS:
+        body.set_submodule(name, copy.deepcopy(body.get_submodule(name)).requires_grad_())
+    return body
+
+
+class FasterRcnnTail:
+    def __init__(
+        self, classes: int, *, end: nn.Module, body: Body, tokens: str, grid: int, runtime: Runtime
+    ) -> None:
+        """`end` is the ViT from the feature `tokens` on. Whatever requires a gradient is the task's own."""
+        self.needs = frozenset([tokens, "embeddings"])
+        self.domain = None
+        self.prototypes: Tensor | None = None
+        self._end, self._body, self._tokens, self._grid, self._runtime = end, body, tokens, grid, runtime
+        self._heads = RegionHeads(body, classes).to(runtime.device)
+        self._side = CELL * grid
+        self._canvas = ImageList(torch.empty(0), [(self._side, self._side)])
+
+    def predict(self, features: Features) -> Prediction:
+        patches = self._patches([features])[0]
+        levels = self._levels(patches)
+        proposals, _ = self._body.rpn.eval()(self._canvas, levels)
+        outputs = self._heads(levels, patches, proposals[0].proposal_boxes)
+        [boxes] = self._heads.rows.predict_boxes(outputs, proposals)
+        [scores] = self._heads.rows.predict_probs(outputs, proposals)
+        return Prediction(boxes / self._side, scores[:, :-1], None)
+
+    @torch.no_grad()
+    def propose(self, features: Features) -> Tensor:
+        """The first stage's boxes (R, 4), best first."""
+        proposals, _ = self._body.rpn.eval()(self._canvas, self._levels(self._patches([features])[0]))
+        return proposals[0].proposal_boxes.tensor / self._side
+
+    def recognise(self, prototypes: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def prepare(self, examples: Iterable[Example], novelty: float) -> None:
+        """Nothing is taken from the data."""
+
+    def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
+        def rate(name: str) -> float:
+            if name.startswith(("rows.", *(f"adapted.{rows}." for rows in OWN_ROWS))):
+                return ROW_PACE * settings.query_rate
+            return adapter_rate(name, settings) or settings.body_rate
+
+        return [([parameter], rate(name)) for name, parameter in self._learned().items()]
+
+    def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
+        losses = []
+        for example, patches in zip(batch, self._patches([one.features for one in batch]), strict=True):
+            with _seeded(example.seed, patches.device), EventStorage():
+                try:
+                    losses += self._losses(*jitter(patches, example.target, mirror=settings.mirror))
+                except (FloatingPointError, AssertionError):  # how Detectron2 meets boxes that are not finite
+                    return patches.sum() * torch.nan + self._heads.rows.cls_score.bias.sum()
+        return torch.stack(losses).sum()
+
+    def conclude(self, examples: Iterable[Example], pull: float) -> None:
+        pass
+
+    def values(self) -> dict[str, np.ndarray]:
+        return as_stored(self._learned())
+
+    def load_adapters(self, values: Values) -> None:
+        self._load(values, "adapted.")
+
+    def load(self, values: Values) -> None:
+        self._load(values, "")
+        refuse_unused(values, self._learned())
+
+    def _load(self, values: Values, prefix: str) -> None:
+        for name, parameter in self._learned().items():
+            if name.startswith(prefix):
+                parameter.data = stored_tensor(values, name, parameter.shape, parameter.device)
+
+    def _learned(self) -> dict[str, nn.Parameter]:
+        parts = {"adapted.stages": self._end, "adapted": self._body, "rows": self._heads.rows.cls_score}
+        return {
+            name: parameter
+            for prefix, part in parts.items()
+            for name, parameter in part.named_parameters(prefix)
+            if parameter.requires_grad
+        }
+
+    def _patches(self, features: Sequence[Features]) -> Tensor:
+        """(B, G, G, D)."""
+        with self._runtime.autocast():
+            tokens = self._end(torch.stack([one[self._tokens] for one in features]).float())
+        patches = tokens[:, -(self._grid**2) :].unflatten(1, (self._grid, self._grid)).float()
+        return F.layer_norm(patches, patches.shape[-1:])  # backbones differ in scale, and rates should not
+
+    def _levels(self, patches: Tensor) -> dict[str, Tensor]:
+        with self._runtime.autocast():
+            return self._body.pyramid(patches[None])
+
+    def _losses(self, patches: Tensor, target: Target) -> list[Tensor]:
+        levels = self._levels(patches)
+        objects = Instances(
+            self._canvas.image_sizes[0], gt_boxes=Boxes(target.boxes * self._side), gt_classes=target.classes
+        )
+        [proposals], first = self._body.rpn.train()(self._canvas, levels, [objects[~target.crowd]])
+        # Detectron2 would take an ignored object for background, so no region on one is drawn.
+        regions, true = proposals.proposal_boxes, objects.gt_boxes
+        overlaps = pairwise_ioa(true, regions).where(target.crowd[:, None], pairwise_iou(true, regions))
+        ignored, hit = ((overlaps[which] > 0.5).any(dim=0) for which in (target.ignored, ~target.ignored))
+        drawn = self._heads.label_and_sample_proposals(
+            [proposals[hit | ~ignored]], [objects[~target.ignored]]
+        )
+        second = self._heads.rows.losses(self._heads(levels, patches, drawn[0].proposal_boxes), drawn)
+        return [*first.values(), *second.values()]
+
+
+@contextmanager
+def _seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Detectron2 samples anchors and regions from PyTorch's global generator."""
+    gpus = [device.index] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
+            generator.manual_seed(seed)
+        yield

@@ -1,0 +1,24 @@
+"""A tail's tensors on their way into a task file, and back out of one."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from det_lynx.detectors.protocol import Values
+
+
+def as_stored(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.detach().half().cpu().contiguous().numpy() for name, tensor in tensors.items()}
+
+
+def stored_tensor(values: Values, name: str, shape: Sequence[int], device: torch.device) -> Tensor:
+    if name not in values or values[name].shape != tuple(shape) or not np.isfinite(values[name]).all():
+        raise ValueError(f"it lacks a finite tensor {name!r} of the shape {tuple(shape)}.")
+    return torch.tensor(values[name], dtype=torch.float32, device=device)
+
+
+def refuse_unused(values: Values, used: Collection[str]) -> None:
+    if unused := values.keys() - set(used):
+        raise ValueError(f"it has a tensor {min(unused)!r} that its settings have no place for.")

@@ -1,0 +1,140 @@
+"""What holds for every detector, through the interfaces that users call."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+import tiny
+import torch
+from PIL import Image
+
+from det_lynx import LynxError, Model
+from det_lynx.data.formats import open_dataset
+from det_lynx.detectors.protocol import Example, Target
+from det_lynx.store.task_file import TaskFile
+
+
+@pytest.fixture(scope="module", params=["settings", "rcnn_settings"], ids=["owlvit", "faster_rcnn"])
+def own(request):
+    """Each detector's settings."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="module")
+def run(own, squares, tmp_path_factory):
+    """task1 has blue and green, and task2 red and yellow."""
+    output = tmp_path_factory.mktemp("run")
+    Model.train("demo.yaml", own | {"data.root": squares, "data.tasks": "2-2", "output": output})
+    return output
+
+
+@pytest.fixture
+def model(run, own, tmp_path):
+    return Model(shutil.copytree(run / "model", tmp_path / "model"), runtime_of(own))
+
+
+def runtime_of(settings):
+    """A model folder remembers all the rest."""
+    return {key: value for key, value in settings.items() if key.startswith("runtime.")}
+
+
+def everything(model, source, **options):
+    return model.predict(source, threshold=0, **options)
+
+
+def test_both_tasks_are_learned_and_the_first_is_not_forgotten(run):
+    metrics = json.loads((run / "metrics.json").read_text())
+    assert min(metrics["task_free"]["per_task"].values()) > 70
+    assert metrics["task_aware"]["forgetting"]["per_task"]["task1"] == 0
+
+
+def test_evaluate_repeats_the_run(run, model, squares, tmp_path):
+    expected = json.loads((run / "metrics.json").read_text())["task_free"]
+    assert model.evaluate(squares, out=tmp_path / "report")["task_free"]["coco"] == expected["coco"]
+
+
+def test_default_thresholds_keep_mostly_true_objects(model, squares):
+    samples = open_dataset(squares).splits["val"]
+    results = model.predict([sample.path for sample in samples])
+    right = [
+        sorted(a.objects.labels) == sorted(b.objects.labels) for a, b in zip(samples, results, strict=True)
+    ]
+    assert sum(right) >= len(samples) / 2
+
+
+def test_visualize_draws(model, squares, tmp_path):
+    assert model.visualize(squares / "val/val0.png", out=tmp_path / "out") == []
+    assert Image.open(tmp_path / "out/val0.png").tobytes() != Image.open(squares / "val/val0.png").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "blocks", "layers"),
+    [
+        ("spectral", 0, "mlp"),
+        ("spectral", 2, "all"),
+        ("lora", 2, "mlp"),
+        ("full", 1, "all"),
+        ("none", 1, "mlp"),
+    ],
+)
+def test_learning_and_removing_a_task_changes_no_other(model, own, squares, kind, blocks, layers):
+    photo, before = squares / "val/val0.png", everything(model, squares / "val/val0.png")
+    alone = everything(model, photo, tasks="task1")
+    adapter = {"adapter.kind": kind, "adapter.blocks": blocks, "adapter.layers": layers}
+    lesson = model.learn(squares, name="more", settings=adapter | {"train.steps": 3, "train.views": 1})
+    assert lesson.map50_before > 70
+    assert tiny.same(everything(model, photo, tasks="task1"), alone)
+    assert tiny.same(everything(Model(model.path, runtime_of(own)), photo), everything(model, photo))
+    model.remove_task("more")
+    assert tiny.same(everything(model, photo), before)
+
+
+def test_a_shared_task_gives_the_same_boxes_without_the_first(model, own, squares, tmp_path):
+    expected = everything(model, squares / "val", tasks="task2")
+    other = Model(tmp_path / "other", runtime_of(own))
+    other.add_task(model.path / "tasks/task2.safetensors")
+    model.remove_task("task1")
+    assert tiny.same(everything(Model(model.path, runtime_of(own)), squares / "val"), expected)
+    shutil.rmtree(model.path)
+    assert tiny.same(everything(other, squares / "val"), expected)
+
+
+def test_the_default_engine_gives_the_same_boxes(model, squares):
+    [ours], [fast] = (
+        one.predict(squares / "val/val0.png")
+        for one in (model, Model(model.path, ["runtime.precision=fp32"]))
+    )
+    assert ours.objects.labels == fast.objects.labels != ()
+    assert ours.objects.boxes == pytest.approx(fast.objects.boxes, abs=0.1)
+
+
+@pytest.mark.parametrize("change", ["missing", "extra", "misshapen"])
+def test_a_task_whose_tensors_do_not_fit_is_refused(model, squares, change):
+    path = model.path / "tasks/task2.safetensors"
+    task = TaskFile.read(path)
+    name, tensors = min(task.adapters), dict(task.tensors)
+    if change == "missing":
+        del tensors[name]
+    else:
+        tensors["stray" if change == "extra" else name] = tensors[name][:1]
+    path.write_bytes(replace(task, tensors=tensors).to_bytes())
+    with pytest.raises(LynxError, match="'task2' is damaged"):
+        model.predict(squares / "val/val0.png")
+
+
+@pytest.mark.parametrize("objects", ["none", "ignored", "crowd", "plain"])
+def test_the_loss_is_finite_adds_up_and_repeats(model, squares, objects):
+    detector, config = model._open(), model._config
+    tail = detector.new_tail(["red", "blue"], config)
+    pixels = detector.identity.preprocessing.pixels(Image.open(squares / "val/val0.png"))
+    [features] = detector.trunk([pixels], tail.needs)
+    count = int(objects != "none")
+    flags = (torch.full((count,), objects in names) for names in (("ignored", "crowd"), ("crowd",)))
+    target = Target(torch.tensor([[0.3, 0.3, 0.6, 0.6]])[:count], torch.ones(count, dtype=torch.long), *flags)
+    batch = [Example(features, target, seed) for seed in (1, 2)]
+
+    whole = tail.loss(batch, config.train)
+    assert whole.isfinite() and whole > 0
+    assert torch.equal(whole, tail.loss(batch, config.train))
+    torch.testing.assert_close(whole, sum(tail.loss([one], config.train) for one in batch))
