@@ -3,8 +3,9 @@ extends: voc_4task.yaml
 output: runs/voc_4task_faster_rcnn_cpu
 base: timm/vit_small_patch14_dinov2.lvd142m
 network: { size: 336 }
-adapter: { layers: all, mixing: 96 }
+adapter: { mixing: 96 }
 train:
-  steps: 500
+  steps: 1000
+  batch_size: 2
   views: 1 # the tokens are jittered, which costs no pass of the backbone
   mirror: true

@@ -98,8 +98,8 @@ class NetworkSettings(Settings):
     """The shape of a Faster R-CNN. A model's first task fixes it."""
 
     size: int = Field(default=448, ge=32, le=2048)
-    channels: int = Field(default=96, ge=8, le=1024)
-    head_width: int = Field(default=512, ge=8, le=4096)
+    channels: int = Field(default=64, ge=8, le=1024)
+    head_width: int = Field(default=256, ge=8, le=4096)
     proposals: int = Field(default=100, ge=1, le=2000)
 
 

@@ -2,4 +2,4 @@
 extends: voc_4task_faster_rcnn_cpu.yaml
 output: runs/faster_rcnn_joint
 data: { tasks: 20 }
-train: { steps: 2000 }
+train: { steps: 4000 }

@@ -47,6 +47,7 @@ class Gate:
         for task, doubt in zip(self._domains, doubts, strict=True):
             if task in predictions:
                 boxes, scores, patches = predictions[task]
+                assert patches is not None
                 trust = 1 - doubt[patches, None] * self._yields[task][owners[patches]]
                 gated[task] = Prediction(boxes, scores * trust, patches)
         return gated

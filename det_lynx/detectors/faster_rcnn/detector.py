@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from det_lynx.adapters.adapt import Adapters
 from det_lynx.backbones.engines import Trunk
@@ -59,7 +59,7 @@ class FasterRcnn:
         )
 
     def new_tail(self, prompts: Sequence[str], settings: TailSettings) -> FasterRcnnTail:
-        adapter = settings.adapter
+        adapter, tokens = settings.adapter, self._tokens(settings)
         if self._body is None:
             body = Body(self._vit.width, self._info.network).to(self.runtime.device)
         elif adapter.kind == "full":
@@ -68,10 +68,11 @@ class FasterRcnn:
             body = with_own_rows(self._adapters.adapt(self._body, adapter))
         return FasterRcnnTail(
             len(prompts),
-            end=self._vit.adapted_end(self._adapters, adapter),
+            end=nn.Identity() if tokens == "embeddings" else self._vit.adapted_end(self._adapters, adapter),
             body=body,
-            tokens=self._tokens(settings),
+            tokens=tokens,
             grid=self._vit.grid,
+            gate=settings.head.gate,
             runtime=self.runtime,
         )
 
@@ -117,4 +118,5 @@ class FasterRcnn:
         return {"embeddings": embeddings.half()} | tokens
 
     def _tokens(self, settings: TailSettings) -> str:
-        return f"tokens.{self._vit.cut(settings.adapter)}"
+        depth = self._vit.cut(settings.adapter)
+        return "embeddings" if depth == len(self._vit.stages) else f"tokens.{depth}"

@@ -13,14 +13,16 @@ from torch import Tensor, nn
 
 from det_lynx.adapters.adapt import adapter_rate
 from det_lynx.config import TrainSettings
+from det_lynx.detectors.domain import Domain
 from det_lynx.detectors.faster_rcnn.jitter import jitter
-from det_lynx.detectors.faster_rcnn.network import CELL, Body, RegionHeads
+from det_lynx.detectors.faster_rcnn.network import CELL, Body, RegionHeads, mean_tokens
 from det_lynx.detectors.protocol import Example, Features, Prediction, Target, Values
 from det_lynx.detectors.stored import as_stored, refuse_unused, stored_tensor
 from det_lynx.hardware import Runtime
 
 # What a task trains in full. Proposals that were learned on the first classes pass over later ones.
 OWN_ROWS = ("rpn.rpn_head.objectness_logits", "rpn.rpn_head.anchor_deltas", "box_rows")
+GATE_SLOPE, GATE_MARGIN = 10, 0.2  # a score is halved where the cosine is this far below the typical one
 ROW_PACE = 0.1  # of train.query_rate, which suits vectors of unit length: rows read ones of unit variance
 
 
@@ -32,12 +34,23 @@ def with_own_rows(body: Body) -> Body:
 
 class FasterRcnnTail:
     def __init__(
-        self, classes: int, *, end: nn.Module, body: Body, tokens: str, grid: int, runtime: Runtime
+        self,
+        classes: int,
+        *,
+        end: nn.Module,
+        body: Body,
+        tokens: str,
+        grid: int,
+        gate: bool,
+        runtime: Runtime,
     ) -> None:
         """`end` is the ViT from the feature `tokens` on. Whatever requires a gradient is the task's own."""
         self.needs = frozenset([tokens, "embeddings"])
-        self.domain = None
+        self.domain: Domain | None = None  # it has neither, so nothing passes between its tasks
         self.prototypes: Tensor | None = None
+        # For each class: its objects' mean token at unit length, then their typical cosine to that.
+        width = body.box_rows.in_features - body.box_head.output_shape.channels
+        self._likeness = torch.zeros(classes, width + 1, device=runtime.device) if gate else None
         self._end, self._body, self._tokens, self._grid, self._runtime = end, body, tokens, grid, runtime
         self._heads = RegionHeads(body, classes).to(runtime.device)
         self._side = CELL * grid
@@ -50,7 +63,10 @@ class FasterRcnnTail:
         outputs = self._heads(levels, patches, proposals[0].proposal_boxes)
         [boxes] = self._heads.rows.predict_boxes(outputs, proposals)
         [scores] = self._heads.rows.predict_probs(outputs, proposals)
-        return Prediction(boxes / self._side, scores[:, :-1], None)
+        boxes, scores = boxes / self._side, scores[:, :-1]
+        if self._likeness is not None:
+            scores = scores * self.recognise(self._described(features, boxes.clamp(0, 1))).sigmoid()
+        return Prediction(boxes, scores, None)
 
     @torch.no_grad()
     def propose(self, features: Features) -> Tensor:
@@ -59,7 +75,10 @@ class FasterRcnnTail:
         return proposals[0].proposal_boxes.tensor / self._side
 
     def recognise(self, prototypes: Tensor) -> Tensor:
-        raise NotImplementedError
+        """A task that has never seen a dog takes it for a cat. To the frozen backbone it is an odd one."""
+        assert self._likeness is not None
+        means, typical = self._likeness[:, :-1], self._likeness[:, -1]
+        return GATE_SLOPE * (prototypes @ means.T - typical + GATE_MARGIN)
 
     def prepare(self, examples: Iterable[Example], novelty: float) -> None:
         """Nothing is taken from the data."""
@@ -83,22 +102,36 @@ class FasterRcnnTail:
         return torch.stack(losses).sum()
 
     def conclude(self, examples: Iterable[Example], pull: float) -> None:
-        pass
+        if self._likeness is None:
+            return
+        parts = [
+            (self._described(features, target.boxes[~target.ignored]), target.classes[~target.ignored])
+            for features, target, _ in examples
+        ]
+        objects, classes = map(torch.cat, zip(*parts, strict=True))
+        for index in classes.unique():
+            own = objects[classes == index]
+            # Each is compared with the others, or a class of few objects would expect too close a likeness.
+            typical = F.cosine_similarity(own, own.sum(dim=0) - own).median()
+            self._likeness[index] = torch.cat([F.normalize(own.sum(dim=0), dim=0), typical[None]])
 
     def values(self) -> dict[str, np.ndarray]:
-        return as_stored(self._learned())
+        return as_stored(self._tensors())
 
     def load_adapters(self, values: Values) -> None:
         self._load(values, "adapted.")
 
     def load(self, values: Values) -> None:
         self._load(values, "")
-        refuse_unused(values, self._learned())
+        refuse_unused(values, self._tensors())
 
     def _load(self, values: Values, prefix: str) -> None:
-        for name, parameter in self._learned().items():
+        for name, tensor in self._tensors().items():
             if name.startswith(prefix):
-                parameter.data = stored_tensor(values, name, parameter.shape, parameter.device)
+                tensor.data = stored_tensor(values, name, tensor.shape, tensor.device)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {**self._learned(), **({} if self._likeness is None else {"likeness": self._likeness})}
 
     def _learned(self) -> dict[str, nn.Parameter]:
         parts = {"adapted.stages": self._end, "adapted": self._body, "rows": self._heads.rows.cls_score}
@@ -108,6 +141,11 @@ class FasterRcnnTail:
             for name, parameter in part.named_parameters(prefix)
             if parameter.requires_grad
         }
+
+    def _described(self, features: Features, boxes: Tensor) -> Tensor:
+        """(K, 4) to (K, D) of unit length: the frozen backbone's mean token in each box."""
+        patches = features["embeddings"].float().unflatten(0, (self._grid, self._grid))
+        return F.normalize(mean_tokens(patches, boxes * self._side))
 
     def _patches(self, features: Sequence[Features]) -> Tensor:
         """(B, G, G, D)."""
