@@ -5,14 +5,10 @@
 Runs that have finished in the folder RUNS are not repeated.
 """
 
-import json
-import os
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from common import LYNX, cost_of, parser_for, print_table
+from common import finished_runs, print_table, runs_parser
 
 from det_lynx.reporting.tables import percent
 
@@ -51,22 +47,7 @@ def figures(metrics: dict[str, Any]) -> list[str]:
 
 
 def main() -> None:
-    parser = parser_for(__doc__)
-    parser.add_argument("data", type=Path)
-    parser.add_argument("runs", type=Path)
-    parser.add_argument("--jobs", type=int, default=1, help="runs at once")
-    arguments = parser.parse_args()
-    threads = str(max(1, (os.cpu_count() or 1) // arguments.jobs))
-
-    def metrics_of(name: str) -> dict[str, Any]:
-        folder, (_, config, *settings) = arguments.runs / name, RUNS[name]
-        if not (folder / "metrics.json").exists():
-            places = (f"data.root={arguments.data}", f"output={folder}")
-            cost_of(*LYNX, "train", "--config", config, *places, *settings, OMP_NUM_THREADS=threads)
-        return json.loads((folder / "metrics.json").read_bytes())
-
-    with ThreadPoolExecutor(arguments.jobs) as pool:
-        metrics = dict(zip(RUNS, pool.map(metrics_of, RUNS), strict=True))
+    metrics = finished_runs(runs_parser(__doc__).parse_args(), RUNS)
     base = metrics["default"]["zero_shot"]
     rows = [["Zero-shot", percent(base["map50"]), "", percent(base["coco"]["ap"]), "", "", ""]]
     print_table(("Run", *COLUMNS), rows + [[RUNS[name][0], *figures(one)] for name, one in metrics.items()])

@@ -1,13 +1,15 @@
 """What the benchmark scripts share: arguments, clocks and Markdown tables."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from det_lynx.data.records import Objects, Sample
 from det_lynx.evaluation.ap import class_curves, mean_ap
@@ -43,6 +45,32 @@ def cost_of(*command: str | Path, **environment: str) -> Cost:
         [sys.executable, "-S", "-c", PEAK_OF, *command], env=os.environ | environment
     )
     return Cost(time.perf_counter() - started, int(peak) / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+
+
+def runs_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = parser_for(description)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("settings", nargs="*")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at once")
+    return parser
+
+
+def finished_runs(
+    arguments: argparse.Namespace, runs: Mapping[str, Sequence[str]], command: str = "train"
+) -> dict[str, dict[str, Any]]:
+    """Each run's `metrics.json`, after running those that lack it. A run is (title, config, *settings)."""
+    threads = str(max(1, (os.cpu_count() or 1) // arguments.jobs))
+
+    def metrics_of(name: str) -> dict[str, Any]:
+        folder, (_, config, *settings) = arguments.runs / name, runs[name]
+        if not (folder / "metrics.json").exists():
+            settings += [f"data.root={arguments.data}", f"output={folder}", *arguments.settings]
+            cost_of(*LYNX, command, "--config", config, *settings, OMP_NUM_THREADS=threads)
+        return json.loads((folder / "metrics.json").read_bytes())
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        return dict(zip(runs, pool.map(metrics_of, runs), strict=True))
 
 
 def map50(samples: Sequence[Sample], found: Sequence[Objects], classes: Iterable[str]) -> float:

@@ -95,4 +95,15 @@ def detectron2():
 @pytest.fixture(scope="session")
 def rcnn_settings(settings, vit, detectron2):
     network = {"network.size": 96, "network.channels": 16, "network.head_width": 32, "network.proposals": 24}
-    return settings | network | {"base": str(vit), "train.steps": 100, "train.body_rate": 4e-3}
+    return (
+        settings
+        | network
+        | {
+            "base": str(vit),
+            "adapter.mixing": 32,
+            "train.steps": 150,
+            "train.batch_size": 2,
+            "train.body_rate": 3e-3,
+            "train.mixing_rate": 0.02,
+        }
+    )

@@ -47,6 +47,7 @@ class Contest:
         patch_count = len(features["embeddings"])
         odds = torch.cat([_odds(task, present.get(task), patch_count) for task in self._columns], dim=1)
         for task, (boxes, scores, patches) in present.items():
+            assert patches is not None
             against = odds[patches] @ self._weights[:, self._columns[task]]
             settled[task] = Prediction(boxes, scores / (1 + _background(scores) * against), patches)
         return settled

@@ -12,6 +12,7 @@ from PIL import Image
 from det_lynx import LynxError, Model
 from det_lynx.data.formats import open_dataset
 from det_lynx.detectors.protocol import Example, Target
+from det_lynx.evaluation.mistakes import tally
 from det_lynx.store.task_file import TaskFile
 
 
@@ -57,10 +58,8 @@ def test_evaluate_repeats_the_run(run, model, squares, tmp_path):
 def test_default_thresholds_keep_mostly_true_objects(model, squares):
     samples = open_dataset(squares).splits["val"]
     results = model.predict([sample.path for sample in samples])
-    right = [
-        sorted(a.objects.labels) == sorted(b.objects.labels) for a, b in zip(samples, results, strict=True)
-    ]
-    assert sum(right) >= len(samples) / 2
+    tallies = [tally(sample.objects, found.objects) for sample, found in zip(samples, results, strict=True)]
+    assert sum(one.hits for one in tallies) > sum(one.mistakes for one in tallies)
 
 
 def test_visualize_draws(model, squares, tmp_path):

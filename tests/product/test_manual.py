@@ -81,6 +81,16 @@ def test_python_and_export(desk, capsys):
     assert {line.split()[0] for line in capsys.readouterr().out.splitlines()} == {"red", "green"}
 
 
+def test_faster_rcnn(desk, rcnn_settings, monkeypatch, capsys):
+    small = rcnn_settings | {"train.steps": 2}
+    load = config.load_config
+    monkeypatch.setattr("det_lynx.api.load_config", lambda kind, _, **options: load(kind, small, **options))
+    run_commands(ROOT / "docs/faster-rcnn.md")
+    assert len(list(desk.glob("*-model/faster-rcnn-*.base"))) == 2
+    run_snippets(ROOT / "docs/faster-rcnn.md")
+    assert "mine_task2_val" in capsys.readouterr().out
+
+
 def test_every_setting_is_in_the_manual():
     page = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
     assert [key for key in keys_of(config.RunConfig) if f"`{key}" not in page] == []
