@@ -1,10 +1,11 @@
 """Time and peak memory of whole commands, each in a new process with warm caches.
 
-    python benchmarks/commands.py MODEL DATA [--images N]
+    python benchmarks/commands.py MODEL DATA [--images N] [--only PATTERN]
 
 MODEL holds tasks that were learned from DATA.
 """
 
+import re
 import shutil
 import sys
 import tempfile
@@ -74,10 +75,13 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("data", type=Path)
     parser.add_argument("--images", type=int, default=10)
+    parser.add_argument("--only", default="", help="a pattern that the rows' titles must hold")
     arguments = parser.parse_args()
 
     def rows(work: Path) -> Iterator[list[str]]:
         for title, command in commands(arguments.model, arguments.data, arguments.images, work):
+            if not re.search(arguments.only, title):
+                continue
             costs = []
             for _ in range(2 if title.endswith("one image") else 1):  # the first run warms the disk's cache
                 shutil.rmtree(work / "out", ignore_errors=True)

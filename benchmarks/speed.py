@@ -58,6 +58,8 @@ def main() -> None:
         many = Model(arguments.many, arguments.settings)
         contestants[f"det-lynx, {len(many.tasks())} tasks"] = ours(many)
     if runtime.device.type == "cpu":
+        int8 = Model(arguments.model, [*arguments.settings, "runtime.engine=auto", "runtime.precision=int8"])
+        contestants[f"{product}, int8"] = ours(int8)
         contestants["OpenVINO, one zero-shot pass"] = peers.OpenVinoZeroShot(base, prompts, runtime)
     for title, layers in (("all blocks", peers.ALL_BLOCKS), ("our layers", peers.LAST_MLP)):
         lora = peers.LoraPerTask(base, tasks, layers, runtime)

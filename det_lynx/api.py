@@ -10,7 +10,7 @@ from dataclasses import replace as replace_fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from det_lynx.config import LearnConfig, Overrides, RunConfig, load_config, prompt_for
+from det_lynx.config import ClassifyConfig, LearnConfig, Overrides, RunConfig, load_config, prompt_for
 from det_lynx.data.formats import open_dataset
 from det_lynx.data.paths import absolute
 from det_lynx.data.records import Objects, Repair, Result
@@ -21,13 +21,14 @@ from det_lynx.errors import LynxError
 from det_lynx.progress import log, track
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RESULT_FILES
-from det_lynx.store.task_file import TaskFile, TaskInfo
+from det_lynx.store.task_file import ClassifierInfo, TaskFile, TaskInfo
 from det_lynx.workflows import datasets
 
 if TYPE_CHECKING:
     from det_lynx.detectors.protocol import Detector
     from det_lynx.inference.ensemble import Ensemble
     from det_lynx.inference.tasks import Task
+    from det_lynx.workflows.labelling import Labeller
     from det_lynx.workflows.lesson import Lesson
     from det_lynx.workflows.outputs import Found
 
@@ -45,6 +46,7 @@ class Model:
         self._folder = ModelFolder(self.path)
         self._config = load_config(LearnConfig, settings)
         self._detector: Detector | None = None
+        self._labeller: Labeller | None = None  # in its place, if the model is a classifier
         self._loaded: dict[str, tuple[object, Task]] = {}
         self._ensemble: Ensemble | None = None  # the last that ran, since its rules take time to work out
 
@@ -178,7 +180,7 @@ class Model:
         export(model._open(), ensemble, out, threshold)
         return ensemble.classes
 
-    def tasks(self) -> list[TaskInfo]:
+    def tasks(self) -> list[TaskInfo | ClassifierInfo]:
         self._folder.base()
         return [self._folder.read(name).info for name in self._folder.names()]
 
@@ -190,6 +192,10 @@ class Model:
         path = absolute(file)
         task = TaskFile.read(path)
         self._folder.refuse_other_base(task.info.base, str(file))
+        if isinstance(task.info, ClassifierInfo) and task.info.settings.is_cumulative:
+            raise LynxError(
+                f"Tasks of {task.info.settings.method} build on each other, so share the whole model."
+            )
         info = task.info.model_copy(update={"name": task.info.name if name is None else name})
         base_file = find_base_file(info.base, [path.parent, path.parent.parent, self.path])
         self._folder.add(replace_fields(task, info=info), base_file, replace=replace)
@@ -224,6 +230,14 @@ class Model:
         return train(resolved, overwrite=overwrite)
 
     @staticmethod
+    def classify(config: Path | str, settings: Overrides = (), *, overwrite: bool = False) -> dict[str, Any]:
+        """Run or resume a classification benchmark from a config file. Returns its `metrics.json`."""
+        resolved = load_config(ClassifyConfig, settings, file=config)
+        from det_lynx.workflows.classification import classify
+
+        return classify(resolved, overwrite=overwrite)
+
+    @staticmethod
     def register_with_detectron2(
         data: Path | str, *, name: str, tasks: str | list[list[str]] = "5-5-5-5"
     ) -> list[str]:
@@ -233,6 +247,8 @@ class Model:
         return register_tasks(Path(data), name, tasks)
 
     def _open(self) -> Detector:
+        if self._folder.exists() and self._folder.classifier():
+            raise LynxError(f"{self.path} is a classifier, which can only predict and visualize.")
         if self._detector is None:
             from det_lynx.detectors.bases import open_detector
             from det_lynx.hardware import Runtime
@@ -253,8 +269,7 @@ class Model:
         """Loaded once, and again whenever its file changes, so that other processes' work is seen."""
         from det_lynx.inference.tasks import Task
 
-        status = self._folder.task_path(name).stat()
-        version = (status.st_ino, status.st_mtime_ns, status.st_size)
+        version = self._folder.version(name)
         if name not in self._loaded or self._loaded[name][0] != version:
             file = self._folder.read(name)
             self._loaded[name] = version, Task.load(self._open(), file)
@@ -284,6 +299,13 @@ class Model:
         self, frames: Source, names: Names, prompts: Names, threshold: float | None
     ) -> tuple[Found, list[str]]:
         _check_threshold(threshold)
+        if self._folder.classifier():
+            if _listed(prompts):
+                raise LynxError(f"{self.path} is a classifier, which takes no prompts.")
+            from det_lynx.workflows.labelling import Labeller
+
+            self._labeller = self._labeller or Labeller(self._folder, self._config)
+            return self._labeller.label(frames, _listed(names), threshold or 0)
         ensemble = self._choose(names, prompts)
         from det_lynx.inference.stream import detect
 

@@ -146,6 +146,18 @@ def train(
 
 
 @app.command()
+def classify(
+    config: Annotated[str, Option(help="A YAML file, or a shipped one's name such as cifar100_10task.yaml.")],
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a class-incremental classification benchmark."""
+    from det_lynx import printing
+
+    printing.show_accuracy(det_lynx.Model.classify(config, settings or (), overwrite=overwrite))
+
+
+@app.command()
 def export(
     model: ModelPath,
     out: Annotated[Path, Option(help="The ONNX file to write.")],

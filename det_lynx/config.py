@@ -45,7 +45,7 @@ class Settings(BaseModel):
 class AdapterSettings(Settings):
     kind: Literal["spectral", "lora", "full", "none"] = "spectral"
     blocks: int = Field(default=1, ge=0)
-    layers: Literal["mlp", "all"] = "mlp"
+    layers: Literal["mlp", "attention", "all"] = "mlp"
     mixing: int = Field(default=48, ge=0, le=1024)
     rank: int = Field(default=8, ge=1, le=1024)
 
@@ -133,6 +133,100 @@ class RunConfig(LearnConfig):
     shared_adapter: bool = False
 
 
+MethodName = Literal["lynx_ridge", "ridge", "class_means", "lynx", "lora", "inc_lora", "o_lora", "plan"]
+
+
+class LynxSettings(Settings):
+    normalise: bool = True
+
+
+class PlanSettings(Settings):
+    select: bool = True
+    perturb: bool = True
+    radius: Rate = 0.01
+
+
+class OLoraSettings(Settings):
+    weight: Rate = 0.5
+
+
+class ClassifierSettings(Settings):
+    """What shapes a classifier, and so is stored with it."""
+
+    method: MethodName = "lynx_ridge"
+    adapter: AdapterSettings = AdapterSettings()
+    lynx: LynxSettings = LynxSettings()
+    plan: PlanSettings = PlanSettings()
+    o_lora: OLoraSettings = OLoraSettings()
+
+    @property
+    def is_cumulative(self) -> bool:
+        """Whether a task builds on those before it."""
+        return self.method not in ("lynx", "lora")
+
+    @model_validator(mode="after")
+    def _adapter_suits_the_method(self) -> Self:
+        if self.adapter.kind != (kind := RECIPES[self.method]["adapter"]["kind"]):
+            raise ValueError(f"the method {self.method} has adapter.kind={kind}")
+        if kind != "none" and not self.adapter.blocks:
+            raise ValueError("with adapter.blocks=0 there is nothing to adapt: use method=ridge")
+        if kind == "lora" and self.is_cumulative and self.adapter.layers == "mlp":
+            raise ValueError(f"{self.method} adapts the attention's keys and values, not the MLP")
+        return self
+
+
+class ClassifierTraining(Settings):
+    epochs: Rate = 50
+    batch_size: PositiveInt = 128
+    rate: Rate = 1e-3
+    mixing_rate: Rate = 1e-3
+    head_rate: Rate = 1e-3
+    views: int = Field(default=1, ge=1, le=100)
+
+
+class ClassifierData(Settings):
+    root: Path | None = None
+    tasks: PositiveInt = 10
+    images_per_class: PositiveInt | None = None
+
+
+def _recipe(kind: str, *, mixing: int = 0, **train: float) -> dict[str, dict[str, Any]]:
+    return {
+        "adapter": {"kind": kind, "blocks": 12, "layers": "all", "mixing": mixing, "rank": 10},
+        "train": train,
+    }
+
+
+# Each method's own defaults. All but the first are their papers'.
+RECIPES = {
+    "lynx_ridge": _recipe("spectral", mixing=16, epochs=5, batch_size=16, rate=3e-2, mixing_rate=3e-3),
+    **dict.fromkeys(["ridge", "class_means"], _recipe("none")),
+    "lynx": _recipe("spectral"),
+    **dict.fromkeys(
+        ["lora", "inc_lora", "o_lora", "plan"], _recipe("lora", epochs=20, rate=5e-4, head_rate=5e-4)
+    ),
+}
+
+
+class ClassifyConfig(ClassifierSettings):
+    output: Path
+    base: str = "timm/vit_base_patch16_224.augreg_in21k"
+    size: int = Field(default=224, ge=32, le=2048)
+    seed: int = Field(default=0, ge=0)
+    data: ClassifierData = ClassifierData()
+    train: ClassifierTraining = ClassifierTraining()
+    runtime: RuntimeSettings = RuntimeSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_the_recipe(cls, given: Any) -> Any:
+        return _merged(RECIPES.get(str(given.get("method", "lynx_ridge")), {}), given)
+
+    @property
+    def settings(self) -> ClassifierSettings:
+        return ClassifierSettings(**{key: getattr(self, key) for key in ClassifierSettings.model_fields})
+
+
 Config = TypeVar("Config", bound=Settings)
 
 
@@ -169,10 +263,11 @@ def prompt_for(name: str, spelled_out: Mapping[str, str]) -> str:
 def _find(file: Path) -> Path:
     package = Path(__file__).parent
     shipped = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    for path in (file.expanduser(), shipped / file, shipped / f"{file}.yaml"):
+    folders = (shipped, shipped / "classification")
+    for path in (file.expanduser(), *(one / name for one in folders for name in (file, f"{file}.yaml"))):
         if path.is_file():
             return path
-    names = ", ".join(sorted(path.name for path in shipped.glob("*.yaml")))
+    names = ", ".join(sorted(path.name for one in folders for path in one.glob("*.yaml")))
     raise LynxError(f"There is no config file {file}. These are shipped: {names}.")
 
 

@@ -14,16 +14,20 @@ from rich.text import Text
 
 from det_lynx.data.records import Repair, Result
 from det_lynx.data.summary import group_repairs
-from det_lynx.reporting.tables import percent, results_table
+from det_lynx.reporting.tables import classifier_sheets, in_terminal, percent, results_table
+from det_lynx.store.task_file import ClassifierInfo, TaskInfo
 
 if TYPE_CHECKING:
-    from det_lynx.store.task_file import TaskInfo
     from det_lynx.workflows.datasets import Checked
     from det_lynx.workflows.lesson import Lesson
 
 
 def show_metrics(metrics: dict[str, Any]) -> None:
     Console().print(results_table(metrics))
+
+
+def show_accuracy(metrics: dict[str, Any]) -> None:
+    Console().print(in_terminal(classifier_sheets(metrics)[:2]))
 
 
 def show_lesson(lesson: Lesson) -> None:
@@ -44,17 +48,14 @@ def show_lesson(lesson: Lesson) -> None:
     print(f"Saved {lesson.path} ({lesson.path.stat().st_size / 1000:.0f} KB).")
 
 
-def show_tasks(tasks: Sequence[TaskInfo]) -> None:
-    rows = [
-        [
-            one.name,
-            ", ".join(one.classes),
-            one.adapter.kind,
-            one.adapter.blocks,
-            f"{one.tiling.size} px" if one.tiling else "no",
-        ]
-        for one in tasks
-    ]
+def show_tasks(tasks: Sequence[TaskInfo | ClassifierInfo]) -> None:
+    rows = []
+    for one in tasks:
+        adapter, tiling = (
+            (one.adapter, one.tiling) if isinstance(one, TaskInfo) else (one.settings.adapter, None)
+        )
+        tiles = f"{tiling.size} px" if tiling else "no"
+        rows.append([one.name, ", ".join(one.classes), adapter.kind, adapter.blocks, tiles])
     _show_table(["Task", "Classes", "Adapter", "Blocks", "Tiles"], rows, words=3)
 
 

@@ -1,11 +1,14 @@
 import importlib
+import json
 import logging
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tiny
+from PIL import Image
 
 from det_lynx import Model
 from det_lynx.config import LearnConfig, RuntimeSettings
@@ -107,3 +110,38 @@ def rcnn_settings(settings, vit, detectron2):
             "train.mixing_rate": 0.02,
         }
     )
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """Class folders of noisy, plain pictures."""
+    root, random = tmp_path_factory.mktemp("colours"), np.random.default_rng(0)
+    for split, count in (("train", 6), ("test", 4)):
+        for name, colour in tiny.COLOURS.items():
+            (root / split / name).mkdir(parents=True)
+            for index in range(count):
+                pixels = colour + random.normal(0, 20, 3) + random.normal(0, 20, (20, 24, 3))
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
+                    root / split / name / f"{split}{index}.png"
+                )
+    return root
+
+
+@pytest.fixture(scope="session")
+def resnet(tmp_path_factory):
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    folder, shape = tmp_path_factory.mktemp("resnet"), {"layers": [1, 1, 1, 1], "channels": [4, 4, 8, 8]}
+    config = {
+        "architecture": "resnet50",
+        "model_args": shape,
+        "num_classes": 0,
+        "pretrained_cfg": {"mean": [0.5, 0.45, 0.4], "std": [0.27, 0.26, 0.28]},
+    }
+    (folder / "config.json").write_text(json.dumps(config))
+    torch.manual_seed(0)
+    model = timm.create_model("resnet50", num_classes=0, zero_init_last=False, **shape)
+    save_file(model.state_dict(), folder / "model.safetensors")
+    return folder

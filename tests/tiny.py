@@ -1,6 +1,10 @@
 """A real OWL-ViT with a few thousand random weights, and pictures simple enough for it to learn."""
 
 import json
+import os
+import socket
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -118,4 +122,21 @@ def same(first, second):
         and np.array_equal(a.objects.boxes, b.objects.boxes)
         and np.array_equal(a.objects.scores, b.objects.scores)
         for a, b in zip(first, second, strict=True)
+    )
+
+
+def in_two_processes(*arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launch = [
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={port}",
+    ]
+    return subprocess.check_output(
+        [sys.executable, "-m", *launch, "-m", "det_lynx", *arguments],
+        text=True,
+        timeout=180,
+        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
     )

@@ -1,4 +1,6 @@
-"""Trainable stand-ins for a frozen linear layer. Each starts as that layer, or close to it."""
+"""Trainable stand-ins for a frozen layer. Each starts as that layer, or close to it."""
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +17,12 @@ class SpectralLinear(nn.Module):
     never forms a weight gradient just to project it onto the singular directions.
     """
 
-    def __init__(self, factors: Factors, bias: Tensor | None, mixing: int = 0) -> None:
+    def __init__(
+        self, factors: Factors, bias: Tensor | None, mixing: int = 0, normalise: bool = True
+    ) -> None:
         super().__init__()
         self._factors, self._bias = factors, None if bias is None else bias.detach()
+        self._normalise = normalise
         rank, device = len(factors.values), factors.values.device
         self.gains = nn.Parameter(0.1 * torch.randn(rank).to(device))
         size = min(mixing, rank)
@@ -25,18 +30,47 @@ class SpectralLinear(nn.Module):
 
     def singular_values(self) -> Tensor:
         scaled = self.gains.sigmoid() * self._factors.values
-        return scaled * self._factors.values.sum() / (scaled.sum() + 1e-8)
+        return scaled * self._factors.values.sum() / (scaled.sum() + 1e-8) if self._normalise else scaled
 
     def forward(self, inputs: Tensor) -> Tensor:
-        left, values, right = self._factors
-        components = F.linear(inputs, right)
+        return self._from_components(F.linear(inputs, self._factors.right))
+
+    @torch.no_grad()
+    def as_linear(self) -> nn.Linear:
+        """A frozen layer with the same outputs."""
+        right = self._factors.right
+        layer = nn.Linear(right.shape[1], len(self._factors.left), bias=False, device="meta")
+        rows = self._scaled(right.T.float()) @ self._factors.left.T.float()
+        layer.weight = nn.Parameter(rows.T.contiguous().to(right.dtype), requires_grad=False)
+        if self._bias is not None:
+            layer.bias = nn.Parameter(self._bias, requires_grad=False)
+        return layer
+
+    def _from_components(self, components: Tensor) -> Tensor:
+        return F.linear(self._scaled(components), self._factors.left, self._bias)
+
+    def _scaled(self, components: Tensor) -> Tensor:
+        values = self._factors.values
         scaled = components * self.singular_values()
         if self.mixing is not None:
             size = len(self.mixing)
             roots = values[:size].sqrt()
             mixed = F.linear(components[..., :size], roots[:, None] * self.mixing * roots)
             scaled = scaled + F.pad(mixed, (0, len(values) - size))
-        return F.linear(scaled, left, self._bias)
+        return scaled
+
+
+class SpectralConv(SpectralLinear):
+    """A convolution, factorised as an (out, in · k · k) matrix."""
+
+    def __init__(self, frozen: nn.Conv2d, factors: Factors, mixing: int = 0, normalise: bool = True) -> None:
+        super().__init__(factors, frozen.bias, mixing, normalise)
+        self._filters = factors.right.unflatten(1, frozen.weight.shape[1:])
+        self._geometry: tuple[Any, ...] = frozen.stride, frozen.padding, frozen.dilation
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        components = F.conv2d(inputs, self._filters, None, *self._geometry)
+        return self._from_components(components.movedim(1, -1)).movedim(-1, 1)
 
 
 class LowRankLinear(nn.Module):

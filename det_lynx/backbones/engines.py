@@ -3,9 +3,10 @@
 import hashlib
 import logging
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -17,7 +18,18 @@ from det_lynx.hardware import Runtime, import_onnxruntime, import_openvino
 from det_lynx.prefetch import batches
 from det_lynx.progress import log
 
+Features = dict[str, Tensor]  # a trunk's outputs for one view, with no batch axis
 Engine = Callable[[Tensor], Sequence[Tensor]]
+
+
+class FeatureSource(Protocol):
+    """What the feature cache asks of a detector or a classifier's backbone."""
+
+    identity: BaseIdentity
+    runtime: Runtime
+    trunk_key: str  # changes whenever the same pixels could give other features
+
+    def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]: ...
 
 
 class Trunk:
@@ -51,7 +63,10 @@ class Trunk:
 
 
 def _openvino(graph: Path, precision: str) -> Engine:
-    options = {"INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision]}
+    options = {
+        "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+        "CACHE_DIR": str(cache_folder("compiled")),
+    }
     request = import_openvino().Core().compile_model(graph, "CPU", options).create_infer_request()
 
     def run(pixels: Tensor) -> list[Tensor]:

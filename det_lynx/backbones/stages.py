@@ -1,14 +1,18 @@
-"""Where a transformer is cut. Its stages alternate attention and MLP, so block i is stages 2i and 2i + 1."""
+"""Where a network is cut between its frozen trunk and its adapted end."""
 
 from det_lynx.config import AdapterSettings
 from det_lynx.errors import LynxError
 
 
+def last_blocks(blocks: int, settings: AdapterSettings) -> range:
+    """The blocks that hold an adapter. The trunk's work ends at the range's start, even if it is empty."""
+    if settings.blocks > blocks:
+        raise LynxError(f"adapter.blocks is {settings.blocks}, but the base has only {blocks} blocks.")
+    return range(blocks if settings.kind == "none" else blocks - settings.blocks, blocks)
+
+
 def adapted_stages(stages: int, settings: AdapterSettings) -> range:
-    """The stages that hold an adapter. The trunk's work ends at the range's start, even if it is empty."""
-    if 2 * settings.blocks > stages:
-        raise LynxError(f"adapter.blocks is {settings.blocks}, but the base has only {stages // 2} blocks.")
-    if settings.kind == "none" or not settings.blocks:
-        return range(stages, stages)
-    first = stages - 2 * settings.blocks
-    return range(first + 1, stages, 2) if settings.layers == "mlp" else range(first, stages)
+    """The same in a transformer's stages: block i is the attention 2i and the MLP 2i + 1."""
+    first = 2 * last_blocks(stages // 2, settings).start
+    start = min(first + (settings.layers == "mlp"), stages)
+    return range(start, stages, 1 if settings.layers == "all" else 2)

@@ -4,17 +4,13 @@ Shapes: B images, S pixels a side, T tokens (the class token and any registers, 
 """
 
 from collections import OrderedDict
-from typing import Any
 
-import timm
 import torch
-from safetensors import SafetensorError
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
-from det_lynx.adapters.adapt import Adapters
 from det_lynx.backbones.hub import Checkpoint
-from det_lynx.backbones.identity import Preprocessing
+from det_lynx.backbones.staged import Staged, load_timm
 from det_lynx.backbones.stages import adapted_stages
 from det_lynx.config import AdapterSettings
 from det_lynx.errors import LynxError
@@ -40,19 +36,17 @@ class Residual(nn.Sequential):
         return tokens + super().forward(tokens)
 
 
-class Vit(nn.Module):
+class Vit(Staged):
+    """Block i is the stages 2i (attention) and 2i + 1 (MLP), each from tokens (B, T, D) to the same."""
+
     def __init__(self, checkpoint: Checkpoint, size: int) -> None:
-        super().__init__()
-        model: Any = _load(checkpoint, size)
-        self.preprocessing = Preprocessing(
-            size=size, mean=model.pretrained_cfg["mean"], std=model.pretrained_cfg["std"]
-        )
-        self.mean, self.std = (
-            nn.Buffer(255 * torch.tensor(values))
-            for values in (self.preprocessing.mean, self.preprocessing.std)
-        )
-        self.width: int = model.embed_dim
-        self.grid: int = model.patch_embed.grid_size[0]
+        model = load_timm(checkpoint, num_classes=0, img_size=size)
+        if {type(model), *map(type, getattr(model, "blocks", ()))} != {VisionTransformer, Block}:
+            raise LynxError(f"The base {checkpoint.name} is not a plain ViT.")
+        if size % (patch := model.patch_embed.patch_size[0]):
+            raise LynxError(f"The size is {size}, but {checkpoint.name} needs a multiple of {patch}.")
+        super().__init__(model, size)
+        self.grid: int = size // patch
         self.stages = nn.ModuleList()
         for block in model.blocks:
             block.attn.qkv = SplitQkv(block.attn.qkv)
@@ -63,38 +57,11 @@ class Vit(nn.Module):
         self.stem = model
         self.requires_grad_(False).eval()
 
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        """Bytes (B, S, S, 3) to the tokens (B, T, D) before each stage and after the last."""
-        depths = [self.stem.forward_features(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))]
-        for stage in self.stages:
-            depths.append(stage(depths[-1]))
-        return depths
+    def adapted(self, settings: AdapterSettings) -> range:
+        return adapted_stages(len(self.stages), settings)
 
-    def cut(self, settings: AdapterSettings) -> int:
-        """The depth whose tokens `adapted_end` takes."""
-        return adapted_stages(len(self.stages), settings).start
-
-    def adapted_end(self, adapters: Adapters, settings: AdapterSettings) -> nn.Sequential:
-        """The stages from the cut on, named by their place in the whole, and the last norm."""
-        adapted = adapted_stages(len(self.stages), settings)
-        end = nn.Sequential()
-        for index in range(adapted.start, len(self.stages)):
-            stage = self.stages[index]
-            end.add_module(str(index), adapters.adapt(stage, settings) if index in adapted else stage)
-        end.add_module("norm", self.norm)
-        return end
-
-
-def _load(checkpoint: Checkpoint, size: int) -> VisionTransformer:
-    try:
-        with torch.random.fork_rng(devices=[]):  # timm draws weights before it loads the real ones
-            model = timm.create_model(
-                f"local-dir:{checkpoint.folder}", pretrained=True, num_classes=0, img_size=size
-            )
-        if type(model) is not VisionTransformer or any(type(block) is not Block for block in model.blocks):
-            raise TypeError(f"it is a {checkpoint.config['architecture']}")
-    except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
-        raise LynxError(f"The base {checkpoint.name} is not a whole, plain ViT of timm's: {error}") from error
-    if size % (patch := model.patch_embed.patch_size[0]):
-        raise LynxError(f"network.size is {size}, but {checkpoint.name} needs a multiple of {patch}.")
-    return model
+    def pooled(self, end: nn.Sequential, inputs: Tensor) -> Tensor:
+        """The class token. After the last attention it looks at no other, so the rest are left out."""
+        if not self.stem.has_class_token:
+            raise LynxError("This ViT has no class token for a classifier to read.")
+        return end[-2:](end[:-2](inputs)[:, 0])

@@ -9,13 +9,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from det_lynx.backbones.identity import BaseIdentity, Pixels
+from det_lynx.backbones.engines import Features, FeatureSource
 from det_lynx.config import TailSettings, TrainSettings
 from det_lynx.detectors.base_file import BaseFile
 from det_lynx.detectors.domain import Domain
-from det_lynx.hardware import Runtime
 
-Features = dict[str, Tensor]  # the trunk's outputs for one view, with no batch axis
 Values = Mapping[str, np.ndarray]  # a task as it is stored
 
 
@@ -67,20 +65,15 @@ class Tail(Protocol):
     def load_adapters(self, values: Values) -> None: ...
 
 
-class Detector(Protocol):
-    identity: BaseIdentity
-    runtime: Runtime
-    trunk_key: str  # changes whenever the same pixels could give other features
+class Detector(FeatureSource, Protocol):
     base_file: BaseFile | None  # the part of the base that was learned, which a model folder keeps
     knows_words: bool  # whether `prompt_tail` gives a tail, and not the reason why there is none
 
     def needs(self, settings: TailSettings) -> frozenset[str]:
         """The features that a tail of these settings reads."""
 
-    def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]: ...
-
     def traceable_trunk(self, needs: Collection[str]) -> Callable[[Tensor], Features]:
-        """The same for one view's bytes (S, S, 3), in PyTorch alone, or the reason why export cannot be."""
+        """The trunk for one view's bytes (S, S, 3), in PyTorch alone, or the reason why export cannot be."""
 
     def new_tail(self, prompts: Sequence[str], settings: TailSettings) -> Tail:
         """An untrained tail, with one class for each prompt."""

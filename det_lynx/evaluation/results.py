@@ -71,10 +71,10 @@ def summarise_run(
     free_coco = [coco.class_figures(samples, final.task_free, classes)]
     aware_coco = [coco.class_figures(samples, final.task_aware[task], tasks[task]) for task in tasks]
     metrics: dict[str, Any] = {
-        "task_free": _scores(free[-1], free_coco) | _history(free),
+        "task_free": _scores(free[-1], free_coco) | history(list(map(_per_task, free))),
         "task_aware": _scores(aware[-1], aware_coco)
         | localisation_figures(final.localisation)
-        | _history(aware),
+        | history(list(map(_per_task, aware))),
         "zero_shot": None,
         "tasks": {task: list(names) for task, names in tasks.items()},
         "about": about,
@@ -100,14 +100,18 @@ def summarise_run(
 
 def write_results(results: Results, folder: Path) -> None:
     """Write the COCO files and then `metrics.json`, so that it marks a finished evaluation."""
-    for name, content, indent in (
-        ("coco_results.json", coco.coco_results(results.detections, results.classes), None),
-        ("coco_truth.json", coco.coco_truth(results.samples, results.classes), None),
-        ("metrics.json", results.metrics, 2),
+    for name, content in (
+        ("coco_results.json", coco.coco_results(results.detections, results.classes)),
+        ("coco_truth.json", coco.coco_truth(results.samples, results.classes)),
     ):
-        # pycocotools opens files in the locale's encoding, so its two stay ASCII.
-        text = json.dumps(content, indent=indent, ensure_ascii=name.startswith("coco"), allow_nan=False)
-        write_atomically(folder / name, text + "\n")
+        # pycocotools opens files in the locale's encoding, so these stay ASCII.
+        write_atomically(folder / name, json.dumps(content, allow_nan=False) + "\n")
+    write_metrics(results.metrics, folder)
+
+
+def write_metrics(metrics: dict[str, Any], folder: Path) -> None:
+    text = json.dumps(metrics, indent=2, ensure_ascii=False, allow_nan=False)
+    write_atomically(folder / "metrics.json", text + "\n")
 
 
 def _classes_of(tasks: Tasks) -> tuple[str, ...]:
@@ -153,11 +157,10 @@ def _per_task(curves: TaskCurves) -> Figures:
     return {task: mean_ap(of_task) for task, of_task in curves.items()}
 
 
-def _history(stages: Sequence[TaskCurves]) -> dict[str, Any]:
+def history(rows: Sequence[Figures]) -> dict[str, Any]:
     """The matrix, with each stage under the name of its newest task, and the forgetting that it shows."""
-    if len(stages) < 2:
+    if len(rows) < 2:
         return {"matrix": None, "forgetting": None}
-    rows = [_per_task(stage) for stage in stages]
     forgetting: Figures = {}
     for task, last in rows[-1].items():
         earlier = [figure for row in rows[:-1] if (figure := row.get(task)) is not None]

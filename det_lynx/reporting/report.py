@@ -39,15 +39,10 @@ def write_report(results: Results, path: Path, thresholds: Mapping[str, float]) 
         return {"name": sample.name, "source": source, "tally": tallies[index]}
 
     best, worst = best_and_worst(tallies)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("det_lynx.reporting"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters.update(percent=tables.percent, polyline=_polyline, fact=_fact)
-    page = templates.get_template("report.html").render(
+    write_page(
+        "detector.html",
+        path,
+        metrics=results.metrics,
         results=results,
         thresholds=thresholds,
         modes=tables.modes_of(results.metrics),
@@ -58,7 +53,18 @@ def write_report(results: Results, path: Path, thresholds: Mapping[str, float]) 
         confusion=confusion_grid(confusion, results.classes),
         galleries={"Worst images": list(map(picture, worst)), "Best images": list(map(picture, best))},
     )
-    write_atomically(path, page)
+
+
+def write_page(template: str, path: Path, **content: Any) -> None:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("det_lynx.reporting"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(percent=tables.percent, polyline=_polyline, fact=_fact)
+    write_atomically(path, templates.get_template(template).render(**content))
 
 
 def best_and_worst(tallies: Sequence[Tally]) -> tuple[list[int], list[int]]:

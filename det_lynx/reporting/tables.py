@@ -1,6 +1,6 @@
 """The tables of figures that the terminal and the report both show, and their layout in a terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +31,7 @@ def percent(value: float | None) -> str:
 
 def modes_of(metrics: Metrics) -> dict[str, Metrics]:
     """The figures of each way of running that was scored, by its title."""
-    return {title: metrics[key] for key, title in MODES.items() if metrics[key] is not None}
+    return {title: metrics[key] for key, title in MODES.items() if metrics.get(key) is not None}
 
 
 def headline_sheet(metrics: Metrics) -> Sheet:
@@ -57,7 +57,7 @@ def task_sheet(metrics: Metrics) -> Sheet:
     return Sheet("mAP50 of each task (%)", ["", *labels.values()], rows)
 
 
-def matrix_sheets(metrics: Metrics) -> Iterator[Sheet]:
+def matrix_sheets(metrics: Metrics, figure: str = "mAP50") -> Iterator[Sheet]:
     """Stage by task, with each task's forgetting beneath, for the modes that have a history."""
     labels = _task_labels(metrics)
     for title, mode in modes_of(metrics).items():
@@ -65,8 +65,38 @@ def matrix_sheets(metrics: Metrics) -> Iterator[Sheet]:
             forgetting = mode["forgetting"]
             rows = [[labels[stage], *map(percent, row.values())] for stage, row in matrix.items()]
             rows.append(["Forgetting", *map(percent, forgetting["per_task"].values())])
-            heading = f"{title} mAP50 (%), mean forgetting {percent(forgetting['mean'])}"
+            heading = f"{title} {figure} (%), mean forgetting {percent(forgetting['mean'])}"
             yield Sheet(heading, ["After learning", *labels.values()], rows)
+
+
+def classifier_sheets(metrics: Metrics) -> list[Sheet]:
+    """The headline, the times, and the matrices."""
+    frozen, means = metrics["frozen"], metrics["frozen"]["class_means"]
+    ways = {
+        "Frozen, means": (means["task_free"], means["task_aware"]),
+        "Frozen, ridge": (frozen, frozen["task_aware"]),
+        metrics["about"]["method"]: (metrics["task_free"], metrics["task_aware"]),
+    }
+    rows = [
+        [title, *map(percent, (free["accuracy"], free["aaa"], aware["accuracy"]))]
+        for title, (free, aware) in ways.items()
+    ]
+    times = {"forward": "Forward", "backward": "Backward", "switch": "Switch", "task_free": "All tasks"}
+    return [
+        Sheet("Accuracy (%)", ["", "Task-free Acc", "Task-free AAA", "Task-aware Acc"], rows),
+        Sheet(
+            "Times for one image",
+            ["", *times.values()],
+            [["Milliseconds", *(percent(metrics["cost"][f"{key}_ms"]) for key in times)]],
+        ),
+        *matrix_sheets(metrics, "accuracy"),
+    ]
+
+
+def size_sheet(metrics: Metrics) -> Sheet:
+    labels, kinds = _task_labels(metrics), {"adapter_values": "Adapter values", "bytes": "Bytes"}
+    rows = [[title, *(f"{metrics['cost'][key][task]:,}" for task in labels)] for key, title in kinds.items()]
+    return Sheet("Size of each task", ["", *labels.values()], rows)
 
 
 def results_table(metrics: Metrics) -> Group:
@@ -74,6 +104,10 @@ def results_table(metrics: Metrics) -> Group:
     sheets = [headline_sheet(metrics), *matrix_sheets(metrics)]
     if len(sheets) == 1 and len(metrics["tasks"]) > 1:
         sheets.append(task_sheet(metrics))
+    return in_terminal(sheets)
+
+
+def in_terminal(sheets: Iterable[Sheet]) -> Group:
     return Group(*(Group(Text(sheet.title, "bold"), *_blocks(sheet)) for sheet in sheets))
 
 

@@ -8,18 +8,27 @@ import json
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
+from pydantic import BaseModel
 
 from det_lynx.backbones.identity import BaseIdentity
+from det_lynx.config import ClassifierSettings
 from det_lynx.data.paths import folded
 from det_lynx.detectors.base_file import BaseFile, find_base_file
 from det_lynx.errors import LynxError
 from det_lynx.files import PARTIAL_PREFIX, write_atomically
-from det_lynx.store.task_file import FORMAT_VERSION, TaskFile, refuse_newer_format
+from det_lynx.store.task_file import FORMAT_VERSION, ClassifierInfo, TaskFile, TaskInfo, refuse_newer_format
 
 SUFFIX = ".safetensors"
 TASK_NAME = re.compile(r"\w([\w .+-]{0,48}\w)?")
+
+
+class _Manifest(BaseModel):
+    format_version: int
+    base: BaseIdentity
+    classifier: ClassifierSettings | None = None
 
 
 class ModelFolder:
@@ -32,13 +41,20 @@ class ModelFolder:
         return self._manifest.is_file()
 
     def base(self) -> BaseIdentity:
+        return self._read_manifest().base
+
+    def classifier(self) -> ClassifierSettings | None:
+        """None for a detector."""
+        return self._read_manifest().classifier
+
+    def _read_manifest(self) -> "_Manifest":
         if not self.exists():
             hint = f" Did you mean {self.path / 'model'}?" if (self.path / "model").is_dir() else ""
             raise LynxError(f"{self.path} is not a model folder: it has no model.json.{hint}")
         try:
             manifest = json.loads(self._manifest.read_bytes())
             refuse_newer_format(manifest["format_version"], self._manifest)
-            return BaseIdentity.model_validate(manifest["base"])
+            return _Manifest.model_validate(manifest)
         except (KeyError, TypeError, ValueError, RecursionError) as error:
             raise LynxError(
                 f"{self._manifest} is damaged, or is not det-lynx's. The files in tasks/ stand alone: "
@@ -49,24 +65,33 @@ class ModelFolder:
         """The part of the base that this model keeps itself, if it has one."""
         return find_base_file(self.base(), [self.path])
 
-    def found(self, base: BaseIdentity, base_file: BaseFile | None, what: str = "The task") -> None:
-        """Create the model on this base if it is missing, and refuse the base if it has another."""
+    def found(self, info: TaskInfo | ClassifierInfo, base_file: BaseFile | None) -> None:
+        """Create the model for this task if it is missing, and refuse the task if it does not fit."""
+        classifier = info.settings if isinstance(info, ClassifierInfo) else None
         self.path.mkdir(parents=True, exist_ok=True)
         with self._lock:
-            self.refuse_other_base(base, what)
-            if base_file and not (self.path / base.name).exists():
-                write_atomically(self.path / base.name, base_file.content)
+            self.refuse_other_base(info.base, f"The task {info.name!r}")
+            if self.exists() and self.classifier() != classifier:
+                raise LynxError(f"The task {info.name!r} has another method or adapter than {self.path}.")
+            if base_file and not (self.path / info.base.name).exists():
+                write_atomically(self.path / info.base.name, base_file.content)
             if not self.exists():
-                manifest = {"format_version": FORMAT_VERSION, "base": base.model_dump(mode="json")}
-                write_atomically(self._manifest, json.dumps(manifest, indent=2) + "\n")
+                manifest = _Manifest(format_version=FORMAT_VERSION, base=info.base, classifier=classifier)
+                text = manifest.model_dump_json(indent=2, exclude=None if classifier else {"classifier"})
+                write_atomically(self._manifest, text + "\n")
 
     def task_path(self, name: str) -> Path:
         return self.path / "tasks" / f"{name}{SUFFIX}"
 
+    def version(self, name: str) -> object:
+        """Changes whenever the task's file does."""
+        status = self.task_path(name).stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
     def names(self) -> list[str]:
         return sorted(path.stem for path in (self.path / "tasks").glob(f"[!.]*{SUFFIX}"))
 
-    def read(self, name: str) -> TaskFile:
+    def read(self, name: str) -> TaskFile[Any]:
         name = self.require(name)
         task = TaskFile.read(self.task_path(name))
         self.refuse_other_base(task.info.base, str(self.task_path(name)))
@@ -87,11 +112,11 @@ class ModelFolder:
         if not replace and (taken := self._find(name)):
             raise LynxError(f"{self.path} already has a task {taken!r}. Pick another name, or use --replace.")
 
-    def add(self, task: TaskFile, base_file: BaseFile | None = None, *, replace: bool = False) -> Path:
+    def add(self, task: TaskFile[Any], base_file: BaseFile | None = None, *, replace: bool = False) -> Path:
         """Store a task, creating the model if it is missing."""
         name = task.info.name
         self.check_name(name, replace=replace)
-        self.found(task.info.base, base_file, f"The task {name!r}")
+        self.found(task.info, base_file)
         with self._lock:
             self.check_name(name, replace=replace)
             path = self.task_path(self._find(name) or name)
@@ -101,6 +126,10 @@ class ModelFolder:
         return path
 
     def remove(self, name: str) -> None:
+        if (classifier := self.classifier()) and classifier.is_cumulative:
+            raise LynxError(
+                f"Tasks of the method {classifier.method} build on each other, so none can be removed."
+            )
         self.task_path(self.require(name)).unlink(missing_ok=True)
 
     def _find(self, name: str) -> str | None:

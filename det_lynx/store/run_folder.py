@@ -1,13 +1,17 @@
 """A benchmark run's folder: never overwritten by accident, and resumable until it is finished."""
 
+import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import yaml
 from filelock import FileLock, Timeout
 
+from det_lynx.config import ClassifyConfig, RunConfig
+from det_lynx.data.records import Sample
 from det_lynx.errors import LynxError
 from det_lynx.files import write_atomically
 from det_lynx.store.model_folder import SUFFIX, ModelFolder
@@ -23,8 +27,12 @@ class RunFolder:
         self._unfinished = path / ".unfinished"
 
     @contextmanager
-    def claim(self, config: str, inputs: str, *, overwrite: bool) -> Iterator[None]:
-        """Hold the folder for a run. One with the same `inputs` that did not finish is taken up again."""
+    def claim(
+        self, config: RunConfig | ClassifyConfig, runtime: str, samples: Sequence[Sample], *, overwrite: bool
+    ) -> Iterator[None]:
+        """Hold the folder for a run. One with the same inputs that did not finish is taken up again."""
+        inputs = _fingerprint(config, runtime, samples)
+        resolved = yaml.safe_dump(config.model_dump(mode="json", exclude_none=True), allow_unicode=True)
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock = FileLock(self.path / ".lock").acquire(blocking=False)
@@ -35,7 +43,7 @@ class RunFolder:
                 self._clear()
             self._refuse_other_work(inputs)
             write_atomically(self._unfinished / "inputs", inputs)
-            write_atomically(self.path / "config.yaml", config)
+            write_atomically(self.path / "config.yaml", resolved)
             yield
             shutil.rmtree(self._unfinished)
 
@@ -77,3 +85,13 @@ class RunFolder:
                 shutil.rmtree(path)
             else:
                 path.unlink()
+
+
+def _fingerprint(config: RunConfig | ClassifyConfig, runtime: str, samples: Sequence[Sample]) -> str:
+    """Changes with anything that would make a resumed run a mixture of two."""
+    digest = hashlib.sha256(f"{config.model_dump_json(exclude={'output', 'runtime'})} {runtime}".encode())
+    for sample in samples:
+        objects = sample.objects
+        facts = (sample.name, sample.path.stat().st_size, objects.labels, objects.ignored.tolist())
+        digest.update(ascii(facts).encode() + objects.boxes.tobytes())
+    return digest.hexdigest()

@@ -4,15 +4,16 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Generic, Self
 
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
+from typing_extensions import TypeVar
 
 from det_lynx.backbones.identity import BaseIdentity
-from det_lynx.config import TailSettings, describe_problems
+from det_lynx.config import ClassifierSettings, Settings, TailSettings, describe_problems
 from det_lynx.data.tiles import Tiling
 from det_lynx.errors import LynxError
 
@@ -38,9 +39,22 @@ class TaskInfo(TailSettings):
         return self
 
 
+class ClassifierInfo(Settings):
+    """The same for a classifier's task."""
+
+    name: str
+    base: BaseIdentity
+    classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    place: int = Field(ge=0)  # how many tasks were learned before it
+    settings: ClassifierSettings
+
+
+Info = TypeVar("Info", TaskInfo, ClassifierInfo, default=TaskInfo)
+
+
 @dataclass(frozen=True)
-class TaskFile:
-    info: TaskInfo
+class TaskFile(Generic[Info]):
+    info: Info
     tensors: dict[str, np.ndarray]
 
     @property
@@ -54,8 +68,8 @@ class TaskFile:
         # One key, because safetensors writes several in a random order and equal tasks should be equal files.
         return save(self.tensors, metadata={"det_lynx": json.dumps(header)})
 
-    @classmethod
-    def read(cls, path: Path) -> Self:
+    @staticmethod
+    def read(path: Path) -> "TaskFile[Any]":
         if not path.is_file():
             raise LynxError(f"There is no task file at {path}.")
         if path.stat().st_size > MAX_FILE_BYTES:
@@ -68,7 +82,8 @@ class TaskFile:
                 tensors = {name: stored.get_tensor(name).copy() for name in stored.keys()}  # noqa: SIM118
             if header["sha256"] != _checksum(header["info"], tensors):
                 raise LynxError(f"The task file {path} is damaged: its checksum does not match.")
-            return cls(TaskInfo.model_validate(header["info"]), tensors)
+            kind: Any = ClassifierInfo if "settings" in header["info"] else TaskInfo
+            return TaskFile(kind.model_validate(header["info"]), tensors)
         except ValidationError as error:
             raise LynxError(f"The task file {path} is damaged: {describe_problems(error)}") from error
         except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:

@@ -12,11 +12,11 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
+from det_lynx.backbones.engines import Features, FeatureSource
 from det_lynx.backbones.identity import Pixels
 from det_lynx.data.augment import View
 from det_lynx.data.images import load_image
 from det_lynx.data.records import Objects
-from det_lynx.detectors.protocol import Detector, Features
 from det_lynx.files import cache_folder, write_atomically
 from det_lynx.prefetch import batches, prefetched
 from det_lynx.progress import log, track
@@ -31,8 +31,8 @@ class FeatureCache:
     overflow is recomputed whenever it is needed.
     """
 
-    def __init__(self, detector: Detector, needs: Collection[str], max_gb: float) -> None:
-        self._detector, self._needs = detector, frozenset(needs)
+    def __init__(self, source: FeatureSource, needs: Collection[str], max_gb: float) -> None:
+        self._source, self._needs = source, frozenset(needs)
         self._folder = cache_folder("features")
         self._opened = time.time()
         self._seen: dict[View, tuple[Path, Objects]] = {}
@@ -50,7 +50,7 @@ class FeatureCache:
         new = [view for view in views if view not in self._seen]
         rendered = track(prefetched(self._render(new)), description, len(new))
         missing = ((path, pixels) for path, pixels in rendered if self._load(path) is None)
-        for batch in batches(missing, self._detector.runtime.batch_size):
+        for batch in batches(missing, self._source.runtime.batch_size):
             if self._full:
                 break
             self._compute(batch)
@@ -68,8 +68,8 @@ class FeatureCache:
             image = load_image(sample.path)
             for view in its_views:
                 part, objects = view.render(image)
-                pixels = self._detector.identity.preprocessing.pixels(part)
-                digest = hashlib.sha256(self._detector.trunk_key.encode())
+                pixels = self._source.identity.preprocessing.pixels(part)
+                digest = hashlib.sha256(self._source.trunk_key.encode())
                 digest.update(pixels.data)
                 path = self._folder / f"{digest.hexdigest()}.safetensors"
                 self._seen[view] = path, objects.scaled(1 / part.width, 1 / part.height)
@@ -77,14 +77,14 @@ class FeatureCache:
 
     def _load(self, path: Path) -> Features | None:
         try:
-            features = load_file(path, device=str(self._detector.runtime.device))
+            features = load_file(path, device=str(self._source.runtime.device))
             os.utime(path)
         except (OSError, RuntimeError, SafetensorError):  # never written, evicted or damaged
             return None
         return features if self._needs <= features.keys() else None
 
     def _compute(self, batch: Sequence[tuple[Path, Pixels]]) -> list[Features]:
-        computed = self._detector.trunk([pixels for _, pixels in batch], self._needs)
+        computed = self._source.trunk([pixels for _, pixels in batch], self._needs)
         for (path, _), features in zip(batch, computed, strict=True):
             if not self._full:
                 self._store(path, save(features))

@@ -149,7 +149,7 @@ class Learner:
             on_step=on_step,
         )
         tail.conclude((examples[index] for index in representatives), pull)
-        _refuse_infinities(tail.values(), name)
+        refuse_infinities(tail.values(), name)
         values = self._detector.finish(tail, len(classes), config)
         info = TaskInfo(
             adapter=config.adapter,
@@ -200,6 +200,6 @@ def _steps(plain_views: int, settings: TrainSettings, novelty: float) -> int:
     return round(steps * math.sqrt(novelty))
 
 
-def _refuse_infinities(values: dict[str, np.ndarray], name: str) -> None:
+def refuse_infinities(values: dict[str, np.ndarray], name: str) -> None:
     if not all(np.isfinite(value).all() for value in values.values()):
         raise LynxError(f"{name}: the learned values are not finite. Lower the rates under train.")

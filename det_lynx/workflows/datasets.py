@@ -12,6 +12,7 @@ from det_lynx.data.tiles import Tiling, choose_tiling
 from det_lynx.errors import LynxError
 from det_lynx.progress import log, track
 
+DATASETS = Path("datasets")
 SPLIT_SEED = 0  # not the config's seed, so that every command holds out the same images
 
 

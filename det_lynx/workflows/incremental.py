@@ -1,14 +1,11 @@
 """The benchmark: learn tasks one after another, and score the model after each."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from det_lynx.config import DataSettings, RunConfig
 from det_lynx.data.download import fetch_voc2012
@@ -30,10 +27,8 @@ from det_lynx.training.feature_cache import FeatureCache
 from det_lynx.training.learner import Learner, check_learnable
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
-from det_lynx.workflows.datasets import open_with_validation, verified_split
+from det_lynx.workflows.datasets import DATASETS, open_with_validation, verified_split
 from det_lynx.workflows.evaluation import report
-
-DATASETS = Path("datasets")
 
 
 def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
@@ -51,9 +46,9 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
     folder = RunFolder(config.output.expanduser())
     with ExitStack() as held:
         if processes.is_main:
-            resolved = yaml.safe_dump(config.model_dump(mode="json", exclude_none=True), allow_unicode=True)
-            inputs = _fingerprint(config, runtime, [*training, *validation])
-            held.enter_context(folder.claim(resolved, inputs, overwrite=overwrite))
+            held.enter_context(
+                folder.claim(config, str(runtime), [*training, *validation], overwrite=overwrite)
+            )
         resumed = processes.is_main and folder.learned(next(iter(lessons))).exists()
         learned = processes.from_main(folder.model.base_file() if resumed else None)
         detector = open_detector(config, runtime, learned=learned)
@@ -108,7 +103,7 @@ class _Run:
             )
         self._learned.append(file)
         if main:
-            self._folder.model.found(file.info.base, self._detector.base_file)
+            self._folder.model.found(file.info, self._detector.base_file)
             write_atomically(kept, file.to_bytes())
             for task in self._learned if shared else [file]:
                 self._folder.model.add(replace(task, tensors=task.tensors | file.adapters), replace=True)
@@ -137,13 +132,3 @@ class _Run:
 
 def _provide(data: DataSettings) -> Path:
     return generate_demo(DATASETS / "demo") if data.source == "demo" else fetch_voc2012(DATASETS)
-
-
-def _fingerprint(config: RunConfig, runtime: Runtime, samples: Sequence[Sample]) -> str:
-    """Changes with anything that would make a resumed run a mixture of two."""
-    digest = hashlib.sha256(f"{config.model_dump_json(exclude={'output', 'runtime'})} {runtime}".encode())
-    for sample in samples:
-        objects = sample.objects
-        facts = (sample.name, sample.path.stat().st_size, objects.labels, objects.ignored.tolist())
-        digest.update(ascii(facts).encode() + objects.boxes.tobytes())
-    return digest.hexdigest()

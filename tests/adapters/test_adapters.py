@@ -49,7 +49,7 @@ def pair(request):
     frozen = nn.Sequential(nn.Linear(6, 9), nn.LayerNorm(9), nn.Sequential(nn.Linear(9, 5), nn.Linear(5, 2)))
     frozen.requires_grad_(False)
     kind = AdapterSettings(kind=request.param, mixing=3)
-    return frozen, Adapters().adapt(frozen, kind, lambda layer: layer.out_features > 2)
+    return frozen, Adapters().adapt(frozen, kind)
 
 
 def test_a_neutral_adapter_changes_nothing(pair):

@@ -12,14 +12,17 @@ import tiny
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from det_lynx import LynxError, Model
 from det_lynx.adapters.adapt import Adapters
 from det_lynx.backbones.hub import find_checkpoint
 from det_lynx.backbones.vit import Vit
 from det_lynx.config import AdapterSettings
+from det_lynx.data.formats import open_dataset
 from det_lynx.detectors.faster_rcnn.jitter import jitter
 from det_lynx.detectors.protocol import Target
+from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RunFolder
 from det_lynx.store.task_file import TaskFile
 
@@ -47,7 +50,7 @@ def base_path(model):
 def test_neutral_adapters_on_q_k_and_v_give_timms_tokens(vit):
     ours, theirs = Vit(find_checkpoint(str(vit)), 96), timm.create_model(f"local-dir:{vit}", pretrained=True)
     adapter = AdapterSettings(blocks=1, layers="all", mixing=0)
-    end = ours.adapted_end(Adapters(), adapter)
+    end = ours.end(adapter, lambda stage: Adapters().adapt(stage, adapter))
     gains = {name: one for name, one in end.named_parameters() if one.requires_grad}
     layers = [name.split(".")[-2] for name in gains]
     assert layers == ["q", "k", "v", "proj", "fc1", "fc2"]
@@ -55,7 +58,7 @@ def test_neutral_adapters_on_q_k_and_v_give_timms_tokens(vit):
         one.data.zero_()
     pixels = torch.randint(256, (1, 96, 96, 3), generator=torch.Generator().manual_seed(0))
     expected = theirs.eval().forward_features(((pixels - ours.mean) / ours.std).permute(0, 3, 1, 2))
-    torch.testing.assert_close(end(ours(pixels)[ours.cut(adapter)]), expected, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(end(ours(pixels)[ours.adapted(adapter).start]), expected, atol=1e-4, rtol=1e-4)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -204,3 +207,26 @@ def test_detectron2s_evaluator_agrees_on_the_registered_splits(model, squares, t
     ours = json.loads((tmp_path / "ours/metrics.json").read_text())["task_free"]["coco"]
     assert 0 < ours["ap"] < 100
     np.testing.assert_allclose([theirs["AP"], theirs["AP50"]], [ours["ap"], ours["ap50"]], atol=0.01)
+
+
+def test_two_processes_found_the_base_that_one_does(rcnn_settings, squares, tmp_path):
+    recipe = rcnn_settings | {"data.root": squares, "data.tasks": "2-2", "train.steps": 3}
+    Model.train("demo.yaml", recipe | {"output": tmp_path / "one"})
+    given = [f"{key}={value}" for key, value in recipe.items()]
+    tiny.in_two_processes("train", "--config", "demo.yaml", f"output={tmp_path / 'two'}", *given)
+    one, two = (ModelFolder(tmp_path / run / "model").base_file().tensors() for run in ("one", "two"))
+    for name in one:
+        np.testing.assert_allclose(two[name], one[name], atol=3e-4)
+
+
+def test_the_gate_lowers_scores_on_objects_unlike_the_tasks_own(model, squares):
+    detector, tail = model._open(), model._task("warm").tail
+    likeness = {}
+    for sample in open_dataset(squares).splits["val"]:
+        [features] = detector.trunk([np.asarray(Image.open(sample.path))], tail.needs)
+        boxes = torch.tensor(sample.objects.boxes) / 96
+        for label, logits in zip(
+            sample.objects.labels, tail.recognise(tail._described(features, boxes)), strict=True
+        ):
+            likeness.setdefault(label, []).append(logits[0].sigmoid().item())
+    assert min(likeness["red"]) > 0.7 > max(likeness["green"] + likeness["blue"])

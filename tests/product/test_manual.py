@@ -91,9 +91,26 @@ def test_faster_rcnn(desk, rcnn_settings, monkeypatch, capsys):
     assert "mine_task2_val" in capsys.readouterr().out
 
 
-def test_every_setting_is_in_the_manual():
-    page = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
-    assert [key for key in keys_of(config.RunConfig) if f"`{key}" not in page] == []
+def test_classification(desk, vit, colours, monkeypatch, capsys):
+    shutil.copytree(colours, "class-folders")
+    small = [f"base={vit}", "size=32", "adapter.blocks=1", "data.tasks=2"]
+
+    def load_small(kind, given, **options):
+        more = small if kind is config.ClassifyConfig else []
+        return config.load_config(kind, [*given, *more, "runtime.engine=torch"], **options)
+
+    monkeypatch.setattr("det_lynx.api.load_config", load_small)
+    run_commands(ROOT / "docs/classification.md")
+    assert capsys.readouterr().out.count("\t0.0\t0.0\t96.0\t96.0") == 8
+
+
+@pytest.mark.parametrize(
+    ("kind", "pages"),
+    [(config.RunConfig, ["commands"]), (config.ClassifyConfig, ["commands", "classification"])],
+)
+def test_every_setting_is_in_the_manual(kind, pages):
+    text = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
+    assert [key for key in keys_of(kind) if f"`{key}" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

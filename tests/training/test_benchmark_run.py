@@ -1,8 +1,6 @@
 import json
-import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -18,6 +16,7 @@ from det_lynx.detectors.owlvit.tail import OwlVitTail
 from det_lynx.store.task_file import TaskFile
 
 ROOT = Path(__file__).parents[2]
+DETECTION_CONFIGS = [*ROOT.glob("configs/*.yaml"), *ROOT.glob("configs/baselines/*.yaml")]
 
 # Kills the process outright when the log is given the entry named in the first argument.
 KILLED_RUN = """
@@ -61,23 +60,6 @@ def task_files(output):
     return {path.name: path.read_bytes() for path in (output / "model" / "tasks").iterdir()}
 
 
-def in_two_processes(*arguments):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = [
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    return subprocess.check_output(
-        [sys.executable, "-m", *launch, "-m", "det_lynx", *arguments],
-        text=True,
-        timeout=180,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)},
-    )
-
-
 def test_a_run_learns_and_forgets_nothing(finished):
     metrics = figures(finished)
     assert metrics["task_free"]["map50"] > max(80, metrics["zero_shot"]["map50"] + 30)
@@ -119,7 +101,7 @@ def test_a_killed_run_resumes_and_ends_the_same(finished, recipe, tmp_path):
 def test_two_processes_match_one(recipe, tmp_path):
     recipe = recipe | {"train.steps": 12, "train.batch_size": 3}
     Model.train("demo.yaml", recipe | {"output": tmp_path / "one"})
-    in_two_processes("train", *command(recipe, tmp_path / "two"))
+    tiny.in_two_processes("train", *command(recipe, tmp_path / "two"))
     one, two = (TaskFile.read(tmp_path / run / "model/tasks/task2.safetensors") for run in ("one", "two"))
     for name in (name for name in one.tensors if name.startswith(("adapted", "queries"))):
         np.testing.assert_allclose(two.tensors[name], one.tensors[name], atol=3e-3)
@@ -130,7 +112,7 @@ def test_two_processes_match_one(recipe, tmp_path):
 
 
 def test_two_processes_evaluate_as_one_does_and_report_once(finished, squares, arguments, tmp_path):
-    printed = in_two_processes("evaluate", finished / "model", squares, "--out", tmp_path, *arguments)
+    printed = tiny.in_two_processes("evaluate", finished / "model", squares, "--out", tmp_path, *arguments)
     assert printed.count("Results (%)") == 1
     assert figures(tmp_path)["task_free"]["coco"] == pytest.approx(
         figures(finished)["task_free"]["coco"], abs=0.1
@@ -176,7 +158,7 @@ def test_forgetting_shows_when_tasks_share_an_adapter(recipe, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "config", sorted(path.relative_to(ROOT / "configs") for path in ROOT.glob("configs/**/*.yaml")), ids=str
+    "config", sorted(path.relative_to(ROOT / "configs") for path in DETECTION_CONFIGS), ids=str
 )
 def test_every_shipped_config_trains(config, base, squares, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)

@@ -68,7 +68,9 @@ class FasterRcnn:
             body = with_own_rows(self._adapters.adapt(self._body, adapter))
         return FasterRcnnTail(
             len(prompts),
-            end=nn.Identity() if tokens == "embeddings" else self._vit.adapted_end(self._adapters, adapter),
+            end=nn.Identity()
+            if tokens == "embeddings"
+            else self._vit.end(adapter, lambda stage: self._adapters.adapt(stage, adapter)),
             body=body,
             tokens=tokens,
             grid=self._vit.grid,
@@ -118,5 +120,5 @@ class FasterRcnn:
         return {"embeddings": embeddings.half()} | tokens
 
     def _tokens(self, settings: TailSettings) -> str:
-        depth = self._vit.cut(settings.adapter)
+        depth = self._vit.adapted(settings.adapter).start
         return "embeddings" if depth == len(self._vit.stages) else f"tokens.{depth}"

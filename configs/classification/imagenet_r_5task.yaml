@@ -1,0 +1,4 @@
+# Unpack ImageNet-R as datasets/README.md shows. A seeded fifth of it is the test set.
+output: runs/imagenet_r_5task
+data: { root: datasets/imagenet-r, tasks: 5 }
+train: { epochs: 50 }

@@ -1,0 +1,63 @@
+"""A timm network as a stem and a row of stages, which can be cut at any depth."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from torch import Tensor, nn
+
+from det_lynx.backbones.hub import Checkpoint
+from det_lynx.backbones.identity import Preprocessing
+from det_lynx.config import AdapterSettings
+from det_lynx.errors import LynxError
+
+Adapt = Callable[[nn.Module], nn.Module]
+
+
+class Staged(nn.Module, ABC):
+    stem: Any  # the timm model without its stages
+    stages: nn.ModuleList
+    norm: nn.Module
+
+    def __init__(self, model: Any, size: int) -> None:
+        super().__init__()
+        mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
+        self.preprocessing = Preprocessing(size=size, mean=mean, std=std)
+        self.mean, self.std = (nn.Buffer(255 * torch.tensor(values)) for values in (mean, std))
+        self.width: int = model.num_features
+
+    def forward(self, pixels: Tensor, depth: int | None = None) -> list[Tensor]:
+        """Bytes (B, S, S, 3) to what each stage takes, up to `depth`, and at last what the last one gives."""
+        depths = [self.stem.forward_features(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))]
+        for stage in list(self.stages)[:depth]:
+            depths.append(stage(depths[-1]))
+        return depths
+
+    def end(self, settings: AdapterSettings, adapt: Adapt) -> nn.Sequential:
+        """The stages from the first adapted one on, named by their place in the whole, and the last norm."""
+        adapted, end = self.adapted(settings), nn.Sequential()
+        for index in range(adapted.start, len(self.stages)):
+            stage = self.stages[index]
+            end.add_module(str(index), adapt(stage) if index in adapted else stage)
+        end.add_module("norm", self.norm)
+        return end
+
+    @abstractmethod
+    def adapted(self, settings: AdapterSettings) -> range:
+        """The stages that hold an adapter. The trunk's work ends at the range's start."""
+
+    @abstractmethod
+    def pooled(self, end: nn.Sequential, inputs: Tensor) -> Tensor:
+        """Run an end on a batch, to one vector (B, D) for each image."""
+
+
+def load_timm(checkpoint: Checkpoint, **options: Any) -> Any:
+    try:
+        with torch.random.fork_rng(devices=[]):  # timm draws weights before it loads the real ones
+            model = timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True, **options)
+    except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
+        raise LynxError(f"The base {checkpoint.name} is not a whole timm checkpoint: {error}") from error
+    return model.requires_grad_(False).eval()

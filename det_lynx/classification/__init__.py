@@ -1,0 +1,1 @@
+"""Class-incremental classification: the benchmarks of the LYNX and PLAN papers."""

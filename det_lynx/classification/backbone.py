@@ -1,0 +1,77 @@
+"""A classifier's network: a frozen trunk, whose output is cached, and an end that methods adapt."""
+
+from collections.abc import Collection, Sequence
+from importlib.metadata import version
+
+import torch
+from torch import Tensor, nn
+
+from det_lynx.adapters.adapt import Adapters
+from det_lynx.backbones.engines import Features, Trunk
+from det_lynx.backbones.hub import Checkpoint
+from det_lynx.backbones.identity import Pixels
+from det_lynx.backbones.resnet import ResNet
+from det_lynx.backbones.staged import Adapt, Staged
+from det_lynx.backbones.vit import Vit
+from det_lynx.config import ClassifierSettings
+from det_lynx.errors import LynxError
+from det_lynx.hardware import Runtime
+
+TRUNK_VERSION = 1  # raise it with any change to what `trunk` returns, and old cache entries are passed over
+INPUTS, FROZEN = "inputs", "frozen"  # the features: what the end takes, and what it gives with no adapter
+
+
+class Encoder(nn.Module):
+    """A batch of the trunk's outputs to one vector (B, D) for each image."""
+
+    def __init__(self, backbone: "Backbone", end: nn.Sequential) -> None:
+        super().__init__()
+        self.stages, self._backbone = end, backbone
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        with self._backbone.runtime.autocast():
+            return self._backbone.network.pooled(self.stages, inputs.float()).float()
+
+    def learned(self) -> dict[str, nn.Parameter]:
+        return {name: one for name, one in self.named_parameters("adapted") if one.requires_grad}
+
+
+class _UpTo(nn.Module):
+    def __init__(self, network: Staged, depth: int) -> None:
+        super().__init__()
+        self.network, self._depth = network, depth
+
+    def forward(self, pixels: Tensor) -> list[Tensor]:
+        return self.network(pixels, self._depth)[-1:]
+
+
+class Backbone:
+    def __init__(
+        self, checkpoint: Checkpoint, size: int, settings: ClassifierSettings, runtime: Runtime
+    ) -> None:
+        if not checkpoint.is_timm:
+            raise LynxError(f"A classifier's base is a ViT or a ResNet of timm's. {checkpoint.name} is not.")
+        kind = ResNet if checkpoint.config.get("architecture", "").startswith("resnet") else Vit
+        self.network: Staged = kind(checkpoint, size).to(runtime.device)
+        self.identity, self.runtime = checkpoint.identity(self.network.preprocessing), runtime
+        self.settings = settings
+        self._adapters = Adapters(runtime.dtype, normalise=settings.lynx.normalise)
+        depth = self.network.adapted(settings.adapter).start
+        about = f"classifier {TRUNK_VERSION} {version('timm')} {depth}"
+        self._trunk = Trunk(_UpTo(self.network, depth).eval(), self.identity, about, runtime)
+        self.trunk_key = self._trunk.key
+        self._frozen = self.encoder(lambda stage: stage)
+
+    @torch.no_grad()
+    def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]:
+        inputs = [one.half().contiguous() for [one] in self._trunk(views)]
+        if FROZEN not in needs:
+            return [{INPUTS: one} for one in inputs]
+        frozen = self._frozen(torch.stack(inputs))
+        return [{INPUTS: one, FROZEN: vector.clone()} for one, vector in zip(inputs, frozen, strict=True)]
+
+    def encoder(self, adapt: Adapt | None = None) -> Encoder:
+        """With new adapters of the settings' kind on every matrix, unless `adapt` puts others there."""
+        adapter = self.settings.adapter
+        adapt = adapt or (lambda stage: self._adapters.adapt(stage, adapter, lambda _: True))
+        return Encoder(self, self.network.end(adapter, adapt))

@@ -1,0 +1,103 @@
+"""One task's images, as a method meets them."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from det_lynx.classification.backbone import FROZEN, INPUTS, Encoder
+from det_lynx.config import ClassifierTraining
+from det_lynx.data.augment import View
+from det_lynx.data.records import Sample
+from det_lynx.data.tiles import Window
+from det_lynx.prefetch import batches
+from det_lynx.progress import track
+from det_lynx.training import loop
+from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.processes import Processes
+
+Loss = Callable[[Callable[[], Tensor], int], Tensor]  # from a way to compute the cross-entropy, and the step
+
+
+def whole(sample: Sample, variant: int = 0) -> View:
+    return View(sample, Window(0, 0, *sample.size), variant=variant, mirror=variant > 0)
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Cached features in batches, shared among the processes."""
+
+    cache: FeatureCache
+    processes: Processes
+    batch_size: int
+
+    def fill(self, views: Sequence[View], description: str) -> None:
+        self.cache.fill(self.processes.share(views), description)
+
+    def stacked(self, views: Sequence[View], feature: str) -> Tensor:
+        return torch.stack([self.cache[view][0][feature] for view in views])
+
+    @torch.no_grad()
+    def vectors(self, views: Sequence[View], encoder: Encoder | None, description: str) -> Tensor:
+        """(len(views), D) on the CPU. With no encoder, they are the frozen backbone's."""
+
+        def own() -> Iterator[Tensor]:
+            for batch in batches(track(self.processes.share(views), description), self.batch_size):
+                yield encoder(self.stacked(batch, INPUTS)) if encoder else self.stacked(batch, FROZEN)
+
+        return torch.cat(self.processes.gather([part.cpu() for part in own()]))
+
+
+@dataclass(frozen=True)
+class Lesson:
+    name: str
+    classes: Sequence[str]
+    samples: Sequence[Sample]
+    reader: Reader
+    settings: ClassifierTraining
+    seed: int
+    on_step: Callable[[Mapping[str, float]], None] | None = None
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(self.settings.epochs * len(self.samples) / self.settings.batch_size)
+
+    def labels(self, samples: Sequence[Sample]) -> Tensor:
+        return torch.tensor([self.classes.index(sample.objects.labels[0]) for sample in samples])
+
+    def vectors(self, encoder: Encoder | None) -> Tensor:
+        views = list(map(whole, self.samples))
+        self.reader.fill(views, f"{self.name}: trunk")
+        return self.reader.vectors(views, encoder, f"{self.name}: features")
+
+    def fit(self, encoder: Encoder, head: nn.Module, loss: Loss = lambda entropy, _: entropy()) -> None:
+        """Train the encoder's adapters and a head that gives this task's logits."""
+        settings = self.settings
+        views = [whole(sample, variant) for sample in self.samples for variant in range(settings.views)]
+        self.reader.fill(views, f"{self.name}: trunk")
+
+        def loss_of(indices: Sequence[int], step: int) -> Tensor:
+            batch = [views[index] for index in indices]
+            inputs = self.reader.stacked(batch, INPUTS)
+            labels = self.labels([view.sample for view in batch]).to(inputs.device)
+            return loss(
+                lambda: F.cross_entropy(head(encoder(inputs)), labels, reduction="sum") / settings.batch_size,
+                step,
+            )
+
+        groups = [
+            ([one], settings.mixing_rate if name.endswith("mixing") else settings.rate)
+            for name, one in encoder.learned().items()
+        ]
+        loop.train(
+            groups=[*groups, (list(head.parameters()), settings.head_rate)],
+            loss_of=loss_of,
+            batch_order=loop.shuffled_batches(len(views), settings.batch_size, self.seed),
+            steps=self.steps,
+            processes=self.reader.processes,
+            description=f"{self.name}: training",
+            on_step=self.on_step,
+        )
