@@ -35,7 +35,6 @@ class ModelFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._manifest = path / "model.json"
-        self._lock = FileLock(path / ".lock")
 
     def exists(self) -> bool:
         return self._manifest.is_file()
@@ -131,6 +130,10 @@ class ModelFolder:
                 f"Tasks of the method {classifier.method} build on each other, so none can be removed."
             )
         self.task_path(self.require(name)).unlink(missing_ok=True)
+
+    @property
+    def _lock(self) -> FileLock:
+        return FileLock(self.path / ".lock")
 
     def _find(self, name: str) -> str | None:
         """Names that macOS or Windows would take for one file count as one name everywhere."""

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from det_lynx import Model
+
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
@@ -33,6 +35,13 @@ def test_speed_and_the_peers_agree_with_each_other(rows_of, taught, squares, arg
     assert len(peers) == 3
     assert max(peers) - min(peers) < 0.5  # an untrained LoRA is the base
     assert accuracy["det-lynx, 1 task"] > 80
+
+
+def test_labelling_times_both_classifiers(rows_of, vit, colours, tmp_path):
+    small = {"base": str(vit), "size": 32, "adapter.blocks": 1, "data.root": colours, "data.tasks": 2}
+    Model.classify("cifar100_10task.yaml", small | {"output": tmp_path, "runtime.engine": "torch"})
+    rows = rows_of("labelling.py", tmp_path / "model", colours, "--blocks=2", "runtime.engine=torch")
+    assert list(rows) == ["Classifier", "The default", "Every adapter in full"]
 
 
 def test_learning_gives_the_peer_its_time(rows_of, squares, arguments):

@@ -12,9 +12,11 @@ from det_lynx import Model
 @pytest.mark.parametrize(
     "folder", sorted((Path(__file__).parent / "stored").iterdir()), ids=lambda path: path.name
 )
-def test_a_stored_model_gives_the_boxes_it_gave(folder, settings):
+def test_a_stored_model_gives_the_boxes_it_gave(folder, settings, vit, request):
     expected = json.loads((folder / "expected.json").read_text())
-    model = Model(folder / "model", settings)
+    if "faster-rcnn" in folder.name:
+        request.getfixturevalue("detectron2")
+    model = Model(folder / "model", settings if folder.name == "version-1" else settings | {"base": str(vit)})
     assert [task.name for task in model.tasks()] == list(expected)
     for name, boxes in expected.items():
         [result] = model.predict(folder / "image.png", tasks=name, threshold=0.1)
