@@ -17,7 +17,6 @@ from det_lynx.data.augment import View
 from det_lynx.data.boxes import iou
 from det_lynx.data.records import Sample
 from det_lynx.data.splits import images_of
-from det_lynx.data.tiles import Window
 from det_lynx.detectors.bases import open_detector
 from det_lynx.hardware import Runtime
 from det_lynx.inference.tasks import Task
@@ -56,7 +55,7 @@ def recalls(model: ModelFolder, samples: Sequence[Sample]) -> Iterator[list[str]
     for task in tasks:
         rows = []
         for sample in images_of(task.classes, samples):
-            features, objects = cache[View(sample, Window(0, 0, *sample.size))]
+            features, objects = cache[View.whole(sample)]
             objects = objects.only(task.classes)
             true = objects.boxes[~objects.ignored]
             best = [

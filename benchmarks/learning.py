@@ -18,7 +18,8 @@ import torch
 from common import map50, parser_for, print_table, timed
 from torch import Tensor, nn
 
-from det_lynx.config import LearnConfig, load_config, prompt_for
+from det_lynx.config import LearnConfig, prompt_for
+from det_lynx.config_files import load_config
 from det_lynx.data.images import load_image
 from det_lynx.data.records import Objects, Sample
 from det_lynx.detectors.bases import open_detector

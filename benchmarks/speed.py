@@ -17,7 +17,8 @@ import peers
 from common import map50, parser_for, print_table, timed
 
 from det_lynx import Model
-from det_lynx.config import LearnConfig, load_config
+from det_lynx.config import LearnConfig
+from det_lynx.config_files import load_config
 from det_lynx.data.records import Objects
 from det_lynx.hardware import Runtime
 from det_lynx.prefetch import batches

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as replace_fields
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from det_lynx.config import ClassifyConfig, LearnConfig, Overrides, RunConfig, load_config, prompt_for
+from det_lynx.config import ClassifyConfig, LearnConfig, RunConfig, RuntimeSettings
+from det_lynx.config_files import Overrides, load_config
 from det_lynx.data.formats import open_dataset
 from det_lynx.data.paths import absolute
 from det_lynx.data.records import Objects, Repair, Result
@@ -18,18 +20,16 @@ from det_lynx.data.sources import Input, Source, open_source
 from det_lynx.data.writers import check_writable, open_writer
 from det_lynx.detectors.base_file import find_base_file
 from det_lynx.errors import LynxError
-from det_lynx.progress import log, track
+from det_lynx.progress import log
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RESULT_FILES
 from det_lynx.store.task_file import ClassifierInfo, TaskFile, TaskInfo
 from det_lynx.workflows import datasets
 
 if TYPE_CHECKING:
-    from det_lynx.detectors.protocol import Detector
-    from det_lynx.inference.ensemble import Ensemble
-    from det_lynx.inference.tasks import Task
-    from det_lynx.workflows.labelling import Labeller
     from det_lynx.workflows.lesson import Lesson
+    from det_lynx.workflows.loaded_classifier import LoadedClassifier
+    from det_lynx.workflows.loaded_detector import LoadedDetector
     from det_lynx.workflows.outputs import Found
 
 Names = str | Sequence[str]
@@ -45,10 +45,7 @@ class Model:
         self.path = absolute(path)
         self._folder = ModelFolder(self.path)
         self._config = load_config(LearnConfig, settings)
-        self._detector: Detector | None = None
-        self._labeller: Labeller | None = None  # in its place, if the model is a classifier
-        self._loaded: dict[str, tuple[object, Task]] = {}
-        self._ensemble: Ensemble | None = None  # the last that ran, since its rules take time to work out
+        self._classifier: LoadedClassifier | None = None
 
     def learn(
         self,
@@ -68,9 +65,15 @@ class Model:
         from det_lynx.workflows import lesson
 
         material = lesson.read_material(Path(data), None if classes is None else _listed(classes))
-        earlier = [self._task(one) for one in self._folder.names()]
+        earlier = list(map(self._loaded.task, self._folder.names()))
         return lesson.teach(
-            self._folder, self._open(), earlier, material, name=name, config=config, replace=replace
+            self._folder,
+            self._loaded.detector(),
+            earlier,
+            material,
+            name=name,
+            config=config,
+            replace=replace,
         )
 
     def predict(self, source: Input | Sequence[Input], **options: Any) -> list[Result]:
@@ -99,7 +102,7 @@ class Model:
         if out is not None and not format and Path(out).suffix.lower() != ".json":
             raise LynxError("Say which labels to write, with --format coco, voc or yolo.")
         frames = open_source(source)
-        found, classes = self._detect(frames, tasks, prompts, threshold)
+        found, classes = self._find(frames, tasks, prompts, threshold)
         from det_lynx.workflows.outputs import result_of, save_labels
 
         if out is None:
@@ -133,7 +136,7 @@ class Model:
             truths = {sample.path.resolve(): sample.objects for split in splits for sample in split}
             if not any(path.resolve() in truths for path in frames.files):
                 raise LynxError(f"None of these images is in the data set {truth}.")
-        found, classes = self._detect(frames, tasks, prompts, threshold)
+        found, classes = self._find(frames, tasks, prompts, threshold)
         return [result for result in overlays.save(found, classes, truths) if result.error]
 
     def evaluate(
@@ -144,7 +147,7 @@ class Model:
         check_writable([out / name for name in RESULT_FILES], overwrite=overwrite)
         dataset = datasets.open_with_validation(Path(data))
         samples = datasets.verified_split(dataset, split)
-        ensemble = self._choose((), ())
+        ensemble = self._loaded.ensemble(self._folder.chosen(()))
         known = set(ensemble.classes)
         if not known & set(dataset.classes):
             raise LynxError(f"The model knows none of the classes in {data}: {', '.join(dataset.classes)}.")
@@ -153,7 +156,8 @@ class Model:
         from det_lynx.workflows.evaluation import evaluate
 
         about = {"data": dataset.root.name, "split": split}
-        return evaluate(self._open(), ensemble.tasks, samples, out, self._config.runtime.cache_gb, about)
+        detector, cache_gb = self._loaded.detector(), self._config.runtime.cache_gb
+        return evaluate(detector, ensemble.tasks, samples, out, cache_gb, about)
 
     def export(
         self,
@@ -172,17 +176,18 @@ class Model:
             )
         check_writable([out], overwrite=overwrite)
         _check_threshold(threshold)
-        portable = {"device": "cpu", "precision": "fp32", "engine": "torch"}
-        model = Model(self.path, self._config.model_dump(exclude_unset=True) | {"runtime": portable})
-        ensemble = model._choose(tasks, prompts)
+        chosen = self._folder.chosen(_listed(tasks))
         from det_lynx.inference.export import export
+        from det_lynx.workflows.loaded_detector import LoadedDetector
 
-        export(model._open(), ensemble, out, threshold)
+        portable = RuntimeSettings(device="cpu", precision="fp32", engine="torch")
+        loaded = LoadedDetector(self._folder, self._config.model_copy(update={"runtime": portable}))
+        ensemble = loaded.ensemble(chosen, _listed(prompts))
+        export(loaded.detector(), ensemble, out, threshold)
         return ensemble.classes
 
     def tasks(self) -> list[TaskInfo | ClassifierInfo]:
-        self._folder.base()
-        return [self._folder.read(name).info for name in self._folder.names()]
+        return [self._folder.read(name).info for name in self._folder.chosen(())]
 
     def add_task(self, file: Path | str, *, name: str | None = None, replace: bool = False) -> TaskInfo:
         """Copy a task file into the model, under its own name unless `name` gives another.
@@ -246,72 +251,23 @@ class Model:
 
         return register_tasks(Path(data), name, tasks)
 
-    def _open(self) -> Detector:
-        if self._folder.exists() and self._folder.classifier():
-            raise LynxError(f"{self.path} is a classifier, which can only predict and visualize.")
-        if self._detector is None:
-            from det_lynx.detectors.bases import open_detector
-            from det_lynx.hardware import Runtime
+    @cached_property
+    def _loaded(self) -> LoadedDetector:
+        from det_lynx.workflows.loaded_detector import LoadedDetector
 
-            config, revision, learned = self._config, None, None
-            if self._folder.exists():
-                learned = self._folder.base_file()
-                published = learned.info.backbone if learned else self._folder.base()
-                if "base" not in config.model_fields_set:
-                    config, revision = config.model_copy(update={"base": published.name}), published.revision
-            self._detector = open_detector(
-                config, Runtime.choose(config.runtime), revision=revision, learned=learned
-            )
-        self._folder.refuse_other_base(self._detector.identity, "The base that was loaded")
-        return self._detector
+        return LoadedDetector(self._folder, self._config)
 
-    def _task(self, name: str) -> Task:
-        """Loaded once, and again whenever its file changes, so that other processes' work is seen."""
-        from det_lynx.inference.tasks import Task
-
-        version = self._folder.version(name)
-        if name not in self._loaded or self._loaded[name][0] != version:
-            file = self._folder.read(name)
-            self._loaded[name] = version, Task.load(self._open(), file)
-        return self._loaded[name][1]
-
-    def _choose(self, names: Names, prompts: Names) -> Ensemble:
-        self._folder.base()
-        chosen = dict.fromkeys(map(self._folder.require, _listed(names))) or self._folder.names()
-        tasks = [self._task(name) for name in chosen]
-        if wanted := {text.strip(): prompt_for(text, {}) for text in _listed(prompts)}:
-            if "" in wanted:
-                raise LynxError("A prompt cannot be blank.")
-            from det_lynx.inference.tasks import Task
-
-            tasks.append(Task.zero_shot(self._open(), "prompts", wanted, truncate=False))
-        if not tasks:
-            raise LynxError(
-                f"{self.path} has no tasks. Teach it one with `det-lynx learn`, or give a prompt."
-            )
-        from det_lynx.inference.ensemble import Ensemble
-
-        if self._ensemble is None or self._ensemble.tasks != tasks:
-            self._ensemble = Ensemble(tasks)
-        return self._ensemble
-
-    def _detect(
-        self, frames: Source, names: Names, prompts: Names, threshold: float | None
+    def _find(
+        self, frames: Source, tasks: Names, prompts: Names, threshold: float | None
     ) -> tuple[Found, list[str]]:
         _check_threshold(threshold)
-        if self._folder.classifier():
-            if _listed(prompts):
-                raise LynxError(f"{self.path} is a classifier, which takes no prompts.")
-            from det_lynx.workflows.labelling import Labeller
+        chosen = self._folder.chosen(_listed(tasks))
+        if not (settings := self._folder.classifier()):
+            return self._loaded.find(frames, chosen, _listed(prompts), threshold)
+        from det_lynx.workflows.loaded_classifier import LoadedClassifier
 
-            self._labeller = self._labeller or Labeller(self._folder, self._config)
-            return self._labeller.label(frames, _listed(names), threshold or 0)
-        ensemble = self._choose(names, prompts)
-        from det_lynx.inference.stream import detect
-
-        return track(
-            detect(self._open(), ensemble, frames, threshold), "Detecting", frames.total
-        ), ensemble.classes
+        self._classifier = self._classifier or LoadedClassifier(self._folder, settings, self._config)
+        return self._classifier.find(frames, chosen, _listed(prompts), threshold)
 
 
 def _check_threshold(threshold: float | None) -> None:

@@ -1,12 +1,11 @@
-"""Every setting and its default. Values come from a YAML file, then from `key=value` overrides."""
+"""Every setting and its default. docs/commands.md and docs/classification.md say what each means."""
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-import yaml
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -17,10 +16,6 @@ from pydantic import (
     model_validator,
 )
 
-from det_lynx.data.parsing import read_yaml
-from det_lynx.errors import LynxError
-
-Overrides = Mapping[str, Any] | Iterable[str]  # {"train.steps": 100}, or ["train.steps=100"]
 Loss = Literal["cross_entropy", "focal"]
 Auto = Literal["auto"]
 Rate = Annotated[float, Field(gt=0)]
@@ -220,29 +215,11 @@ class ClassifyConfig(ClassifierSettings):
     @model_validator(mode="before")
     @classmethod
     def _follow_the_recipe(cls, given: Any) -> Any:
-        return _merged(RECIPES.get(str(given.get("method", "lynx_ridge")), {}), given)
+        return overridden(RECIPES.get(str(given.get("method", "lynx_ridge")), {}), given)
 
     @property
     def settings(self) -> ClassifierSettings:
         return ClassifierSettings(**{key: getattr(self, key) for key in ClassifierSettings.model_fields})
-
-
-Config = TypeVar("Config", bound=Settings)
-
-
-def load_config(
-    kind: type[Config], overrides: Overrides, *, file: Path | str | None = None, start: Settings | None = None
-) -> Config:
-    values = _read(_find(Path(file))) if file else start.model_dump(exclude_unset=True) if start else {}
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
-    for key, value in pairs:
-        # Only the first dot divides, since a class name under `prompts` may have dots of its own.
-        section, dot, inner = key.partition(".")
-        values = _merged(values, {section: {inner: value} if dot else value})
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        raise LynxError(f"Bad settings{f' for {file}' if file else ''}: {describe_problems(error)}") from None
 
 
 def describe_problems(error: ValidationError) -> str:
@@ -260,56 +237,11 @@ def prompt_for(name: str, spelled_out: Mapping[str, str]) -> str:
     return "a photo of a " + re.sub(r"^(a photo of )?(an?|the) ", "", words, flags=re.IGNORECASE)
 
 
-def _find(file: Path) -> Path:
-    package = Path(__file__).parent
-    shipped = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    folders = (shipped, shipped / "classification")
-    for path in (file.expanduser(), *(one / name for one in folders for name in (file, f"{file}.yaml"))):
-        if path.is_file():
-            return path
-    names = ", ".join(sorted(path.name for one in folders for path in one.glob("*.yaml")))
-    raise LynxError(f"There is no config file {file}. These are shipped: {names}.")
-
-
-def _read(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
-    values = read_yaml(path)
-    if not isinstance(values, dict):
-        raise LynxError(f"{path}: a config is a map of keys, such as `output: runs/voc`.")
-    values = _filled_in(values)
-    if (parent := values.pop("extends", None)) is None:
-        return values
-    if path.resolve() in chain or not isinstance(parent, str):
-        raise LynxError(f"{path}: `extends` names one other config, and cannot lead back here.")
-    beside = path.parent / parent
-    found = beside if beside.is_file() and not beside.samefile(path) else _find(Path(parent))
-    return _merged(_read(found, (*chain, path.resolve())), values)
-
-
-def _filled_in(values: dict[str, Any], depth: int = 2) -> dict[str, Any]:
-    """Without the sections and keys that are left empty, which keep their defaults."""
-    return {
-        key: _filled_in(value, depth - 1) if isinstance(value, dict) and depth > 1 else value
-        for key, value in values.items()
-        if value not in ("", "null", "~")
-    }
-
-
-def _merged(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+def overridden(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+    """`old` with the values of `new`, key by key within each section."""
     both = {
         key: old[key] | new[key]
         for key in new
         if isinstance(old.get(key), dict) and isinstance(new[key], dict)
     }
     return {**old, **new, **both}
-
-
-def _parse_override(text: str) -> tuple[str, Any]:
-    key, equals, value = text.partition("=")
-    if not (key and equals and value):
-        raise LynxError(f"Expected a setting such as train.steps=100, not {text!r}.")
-    if not (value.startswith(("[", "{")) and value.endswith(("]", "}"))):
-        return key, value
-    try:
-        return key, yaml.load(value, yaml.BaseLoader)
-    except yaml.YAMLError:
-        raise LynxError(f"{key}: {value} is not a list such as [[cat, dog], [cow]].") from None

@@ -19,16 +19,15 @@ def is_wide_linear(layer: nn.Module) -> bool:
     return isinstance(layer, nn.Linear) and layer.out_features > 4
 
 
-def adapter_rate(name: str, settings: TrainSettings) -> float | None:
-    """The peak rate of the parameter with this dotted name, if it is an adapter's."""
-    rates = {
+def adapter_rates(settings: TrainSettings) -> dict[str, float]:
+    """The peak rate of each parameter that an adapter can have, by the last part of its name."""
+    return {
         "gains": settings.spectral_rate,
         "mixing": settings.mixing_rate,
         "down": settings.lora_rate,
         "up": settings.lora_rate,
         "change": settings.full_rate,
     }
-    return rates.get(name.rpartition(".")[2])
 
 
 def with_layers(module: Module, replacement: Callable[[nn.Module], nn.Module | None]) -> Module:

@@ -65,6 +65,7 @@ class Trunk:
 def _openvino(graph: Path, precision: str) -> Engine:
     options = {
         "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),  # by itself it passes over OMP_NUM_THREADS
         "CACHE_DIR": str(cache_folder("compiled")),
     }
     request = import_openvino().Core().compile_model(graph, "CPU", options).create_infer_request()

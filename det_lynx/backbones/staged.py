@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import timm
-import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from det_lynx.backbones.hub import Checkpoint
 from det_lynx.backbones.identity import Preprocessing
+from det_lynx.backbones.normalise import Normalise
 from det_lynx.config import AdapterSettings
 from det_lynx.errors import LynxError
+from det_lynx.randomness import seeded
 
 Adapt = Callable[[nn.Module], nn.Module]
 
@@ -26,12 +27,12 @@ class Staged(nn.Module, ABC):
         super().__init__()
         mean, std = model.pretrained_cfg["mean"], model.pretrained_cfg["std"]
         self.preprocessing = Preprocessing(size=size, mean=mean, std=std)
-        self.mean, self.std = (nn.Buffer(255 * torch.tensor(values)) for values in (mean, std))
+        self.normalise = Normalise(self.preprocessing)
         self.width: int = model.num_features
 
     def forward(self, pixels: Tensor, depth: int | None = None) -> list[Tensor]:
         """Bytes (B, S, S, 3) to what each stage takes, up to `depth`, and at last what the last one gives."""
-        depths = [self.stem.forward_features(((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2))]
+        depths = [self.stem.forward_features(self.normalise(pixels))]
         for stage in list(self.stages)[:depth]:
             depths.append(stage(depths[-1]))
         return depths
@@ -56,7 +57,7 @@ class Staged(nn.Module, ABC):
 
 def load_timm(checkpoint: Checkpoint, **options: Any) -> Any:
     try:
-        with torch.random.fork_rng(devices=[]):  # timm draws weights before it loads the real ones
+        with seeded():  # timm draws weights before it loads the real ones
             model = timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True, **options)
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise LynxError(f"The base {checkpoint.name} is not a whole timm checkpoint: {error}") from error

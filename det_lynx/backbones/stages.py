@@ -1,5 +1,9 @@
 """Where a network is cut between its frozen trunk and its adapted end."""
 
+from collections.abc import Collection, Sequence
+
+from torch import Tensor
+
 from det_lynx.config import AdapterSettings
 from det_lynx.errors import LynxError
 
@@ -16,3 +20,12 @@ def adapted_stages(stages: int, settings: AdapterSettings) -> range:
     first = 2 * last_blocks(stages // 2, settings).start
     start = min(first + (settings.layers == "mlp"), stages)
     return range(start, stages, 1 if settings.layers == "all" else 2)
+
+
+def tokens_at(depth: int) -> str:
+    """The name of the feature that is the input of stage `depth`."""
+    return f"tokens.{depth}"
+
+
+def needed_tokens(depths: Sequence[Tensor], needs: Collection[str]) -> dict[str, Tensor]:
+    return {tokens_at(at): one.half() for at, one in enumerate(depths) if tokens_at(at) in needs}

@@ -16,6 +16,7 @@ from det_lynx.backbones.vit import Vit
 from det_lynx.config import ClassifierSettings
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
+from det_lynx.tensors import learned_parameters
 
 TRUNK_VERSION = 1  # raise it with any change to what `trunk` returns, and old cache entries are passed over
 INPUTS, FROZEN = "inputs", "frozen"  # the features: what the end takes, and what it gives with no adapter
@@ -33,7 +34,7 @@ class Encoder(nn.Module):
             return self._backbone.network.pooled(self.stages, inputs.float()).float()
 
     def learned(self) -> dict[str, nn.Parameter]:
-        return {name: one for name, one in self.named_parameters("adapted") if one.requires_grad}
+        return learned_parameters(self, "adapted")
 
 
 class _UpTo(nn.Module):

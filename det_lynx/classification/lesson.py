@@ -12,7 +12,6 @@ from det_lynx.classification.backbone import FROZEN, INPUTS, Encoder
 from det_lynx.config import ClassifierTraining
 from det_lynx.data.augment import View
 from det_lynx.data.records import Sample
-from det_lynx.data.tiles import Window
 from det_lynx.prefetch import batches
 from det_lynx.progress import track
 from det_lynx.training import loop
@@ -20,10 +19,6 @@ from det_lynx.training.feature_cache import FeatureCache
 from det_lynx.training.processes import Processes
 
 Loss = Callable[[Callable[[], Tensor], int], Tensor]  # from a way to compute the cross-entropy, and the step
-
-
-def whole(sample: Sample, variant: int = 0) -> View:
-    return View(sample, Window(0, 0, *sample.size), variant=variant, mirror=variant > 0)
 
 
 @dataclass(frozen=True)
@@ -69,14 +64,18 @@ class Lesson:
         return torch.tensor([self.classes.index(sample.objects.labels[0]) for sample in samples])
 
     def vectors(self, encoder: Encoder | None) -> Tensor:
-        views = list(map(whole, self.samples))
+        views = list(map(View.whole, self.samples))
         self.reader.fill(views, f"{self.name}: trunk")
         return self.reader.vectors(views, encoder, f"{self.name}: features")
 
     def fit(self, encoder: Encoder, head: nn.Module, loss: Loss = lambda entropy, _: entropy()) -> None:
         """Train the encoder's adapters and a head that gives this task's logits."""
         settings = self.settings
-        views = [whole(sample, variant) for sample in self.samples for variant in range(settings.views)]
+        views = [
+            View.whole(sample, variant, mirror=variant > 0)
+            for sample in self.samples
+            for variant in range(settings.views)
+        ]
         self.reader.fill(views, f"{self.name}: trunk")
 
         def loss_of(indices: Sequence[int], step: int) -> Tensor:

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from det_lynx.classification.backbone import Backbone, Encoder
 from det_lynx.classification.lesson import Lesson
-from det_lynx.detectors.protocol import Values
-from det_lynx.detectors.stored import stored_tensor
+from det_lynx.randomness import seeded
 from det_lynx.store.task_file import ClassifierInfo, TaskFile
+from det_lynx.tensors import Values, load_into, stored_tensor
 
 File = TaskFile[ClassifierInfo]
 CPU = torch.device("cpu")
@@ -54,8 +54,7 @@ def softmax_of(files: Sequence[File], width: int) -> Callable[[Tensor], Tensor]:
 
 
 def stored_encoder(backbone: Backbone, values: Values) -> Encoder:
-    with torch.random.fork_rng(devices=[]):  # loading a task leaves the caller's random numbers alone
+    with seeded():
         encoder = backbone.encoder()
-    for name, parameter in encoder.learned().items():
-        parameter.data = stored_tensor(values, name, parameter.shape, parameter.device)
+    load_into(encoder.learned(), values)
     return encoder

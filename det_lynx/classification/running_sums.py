@@ -17,7 +17,7 @@ from det_lynx.adapters.adapt import merged
 from det_lynx.classification.backbone import Backbone, Encoder
 from det_lynx.classification.lesson import Lesson
 from det_lynx.classification.method import CPU, Branch, File, stored_encoder
-from det_lynx.detectors.stored import as_stored, stored_tensor
+from det_lynx.tensors import as_stored, stored_tensor
 
 PENALTIES = torch.logspace(-2, 2, 33, dtype=torch.float64)  # in units of the Gram matrix's mean eigenvalue
 HEAD_SCALE = 12

@@ -10,7 +10,7 @@ import numpy as np
 from det_lynx.classification.backbone import Backbone, Encoder
 from det_lynx.classification.lesson import Lesson
 from det_lynx.classification.method import Branch, File, head_table, new_head, softmax_of, stored_encoder
-from det_lynx.detectors.stored import as_stored
+from det_lynx.tensors import as_stored
 
 
 class Separate:

@@ -3,7 +3,7 @@
 import os
 import zlib
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
@@ -22,6 +22,10 @@ class View:
     tiling: Tiling | None = None
     variant: int = 0  # 0 is the image as it is
     mirror: bool = False
+
+    @classmethod
+    def whole(cls, sample: Sample, variant: int = 0, *, mirror: bool = False) -> Self:
+        return cls(sample, Window(0, 0, *sample.size), variant=variant, mirror=mirror)
 
     def render(self, image: Image.Image) -> tuple[Image.Image, Objects]:
         """Make this view from its sample's image. The objects are in the view's pixels."""

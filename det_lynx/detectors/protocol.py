@@ -3,7 +3,7 @@
 Boxes here are xyxy in fractions of the view that the trunk saw, and a class is an index into the tail's.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -13,8 +13,7 @@ from det_lynx.backbones.engines import Features, FeatureSource
 from det_lynx.config import TailSettings, TrainSettings
 from det_lynx.detectors.base_file import BaseFile
 from det_lynx.detectors.domain import Domain
-
-Values = Mapping[str, np.ndarray]  # a task as it is stored
+from det_lynx.tensors import Values
 
 
 class Target(NamedTuple):

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from det_lynx.detectors.protocol import Features, Prediction
+from det_lynx.backbones.engines import Features
+from det_lynx.detectors.protocol import Prediction
 from det_lynx.inference.tasks import Task
 
 # In logits below both even odds and the class's own prototype. Chairs and sofas are just past it.

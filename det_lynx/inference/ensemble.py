@@ -6,9 +6,10 @@ from functools import cached_property
 
 import torch
 
+from det_lynx.backbones.engines import Features
 from det_lynx.data.records import Objects
 from det_lynx.data.tiles import Window
-from det_lynx.detectors.protocol import Features, Prediction
+from det_lynx.detectors.protocol import Prediction
 from det_lynx.evaluation.mistakes import confident
 from det_lynx.inference.contest import Contest
 from det_lynx.inference.gate import Gate

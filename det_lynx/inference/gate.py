@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from det_lynx.detectors.protocol import Features, Prediction
+from det_lynx.backbones.engines import Features
+from det_lynx.detectors.protocol import Prediction
 from det_lynx.inference.tasks import Task
 
 # From no effect to silence, in a task's distance over the nearest task's, and over its own typical one.

@@ -25,16 +25,14 @@ def detect(
     """Each frame with its fused boxes, in order. An unreadable one has none."""
     tasks, needs, batch_size = ensemble.tasks, ensemble.needs, detector.runtime.batch_size
     predictions: dict[Task, dict[Window, Prediction]] = {task: {} for task in tasks}
-    for batch in batches(
-        prefetched(_looks_then_frame(detector, ensemble, frames), batch_size + 2), 2 * batch_size
-    ):
+    items = prefetched(_looks_then_frame(detector, ensemble, frames), batch_size + 2)
+    for batch in batches(items, 2 * batch_size):
         features = iter(detector.trunk([item.pixels for item in batch if isinstance(item, _Look)], needs))
         for item in batch:
             if isinstance(item, _Look):
                 seen = next(features)
-                for task, one in ensemble.reconcile(
-                    {task: task.run(seen) for task in item.tasks}, seen
-                ).items():
+                alone = {task: task.run(seen) for task in item.tasks}
+                for task, one in ensemble.reconcile(alone, seen).items():
                     predictions[task][item.window] = one
             elif isinstance(item, Unreadable):
                 yield item, Objects.of()

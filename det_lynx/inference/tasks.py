@@ -6,9 +6,10 @@ from typing import Self
 
 import torch
 
+from det_lynx.backbones.engines import Features
 from det_lynx.data.records import Objects
 from det_lynx.data.tiles import Tiling, Window, answers_for, windows
-from det_lynx.detectors.protocol import Detector, Features, Prediction, Tail
+from det_lynx.detectors.protocol import Detector, Prediction, Tail
 from det_lynx.errors import LynxError
 from det_lynx.inference.selection import merge, select
 from det_lynx.store.task_file import TaskFile

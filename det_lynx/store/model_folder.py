@@ -6,6 +6,7 @@ files that disagree.
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from filelock import FileLock
 from pydantic import BaseModel
 
 from det_lynx.backbones.identity import BaseIdentity
-from det_lynx.config import ClassifierSettings
+from det_lynx.config import ClassifierSettings, LearnConfig
 from det_lynx.data.paths import folded
 from det_lynx.detectors.base_file import BaseFile, find_base_file
 from det_lynx.errors import LynxError
@@ -64,7 +65,14 @@ class ModelFolder:
         """The part of the base that this model keeps itself, if it has one."""
         return find_base_file(self.base(), [self.path])
 
-    def found(self, info: TaskInfo | ClassifierInfo, base_file: BaseFile | None) -> None:
+    def checkpoint(self, config: LearnConfig) -> tuple[str, str | None]:
+        """The name and hub revision of the pretrained network: the model's own, unless `config` names one."""
+        if "base" in config.model_fields_set or not self.exists():
+            return config.base, None
+        published = learned.info.backbone if (learned := self.base_file()) else self.base()
+        return published.name, published.revision
+
+    def prepare_for(self, info: TaskInfo | ClassifierInfo, base_file: BaseFile | None) -> None:
         """Create the model for this task if it is missing, and refuse the task if it does not fit."""
         classifier = info.settings if isinstance(info, ClassifierInfo) else None
         self.path.mkdir(parents=True, exist_ok=True)
@@ -89,6 +97,11 @@ class ModelFolder:
 
     def names(self) -> list[str]:
         return sorted(path.stem for path in (self.path / "tasks").glob(f"[!.]*{SUFFIX}"))
+
+    def chosen(self, names: Sequence[str]) -> list[str]:
+        """These tasks, once each and as the model spells them, or all if there are no names."""
+        self.base()
+        return list(dict.fromkeys(map(self.require, names))) or self.names()
 
     def read(self, name: str) -> TaskFile[Any]:
         name = self.require(name)
@@ -115,7 +128,7 @@ class ModelFolder:
         """Store a task, creating the model if it is missing."""
         name = task.info.name
         self.check_name(name, replace=replace)
-        self.found(task.info, base_file)
+        self.prepare_for(task.info, base_file)
         with self._lock:
             self.check_name(name, replace=replace)
             path = self.task_path(self._find(name) or name)

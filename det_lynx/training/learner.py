@@ -1,7 +1,6 @@
 """Learning one task from labelled images. `learn` and `train` both come here."""
 
 import math
-import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -20,6 +19,7 @@ from det_lynx.errors import LynxError
 from det_lynx.evaluation.ap import mean_ap
 from det_lynx.inference.tasks import Task
 from det_lynx.progress import log
+from det_lynx.randomness import seed_of, seeded
 from det_lynx.store.task_file import MAX_CLASSES, TaskFile, TaskInfo
 from det_lynx.training import loop
 from det_lynx.training.feature_cache import FeatureCache
@@ -58,7 +58,7 @@ class Examples:
         self._index_of = {name: index for index, name in enumerate(classes)}
 
     def drawn(self, indices: Sequence[int], *seeds: int) -> list[Example]:
-        return [self[at]._replace(seed=zlib.crc32(ascii((at, seeds)).encode())) for at in indices]
+        return [self[at]._replace(seed=seed_of(at, seeds)) for at in indices]
 
     def __getitem__(self, index: int) -> Example:
         features, objects = self._cache[self._views[index]]
@@ -122,9 +122,8 @@ class Learner:
         novelty = max(novelty * (1 - pull), min(novelty, LEAST_NOVELTY))
 
         # Seeded by the classes, so that a task does not depend on what was learned before it.
-        seed = zlib.crc32(ascii((config.seed, list(classes))).encode())
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
+        seed = seed_of(config.seed, list(classes))
+        with seeded(seed):
             tail = self._detector.new_tail(list(prompts.values()), config)
         if start:
             tail.load_adapters(start.tensors)

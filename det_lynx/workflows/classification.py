@@ -1,7 +1,6 @@
 """The classification benchmark: learn tasks one after another, and score the model after each."""
 
 import time
-import zlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -13,11 +12,12 @@ from det_lynx.backbones.hub import find_checkpoint
 from det_lynx.classification.backbone import FROZEN, INPUTS, Backbone
 from det_lynx.classification.classifier import Classifier, method_on
 from det_lynx.classification.costs import costs
-from det_lynx.classification.lesson import Lesson, Reader, whole
+from det_lynx.classification.lesson import Lesson, Reader
 from det_lynx.classification.method import Branch, File
 from det_lynx.classification.running_sums import Sums
 from det_lynx.classification.summed import check_basis
 from det_lynx.config import ClassifyConfig
+from det_lynx.data.augment import View
 from det_lynx.data.class_folders import fetch_cifar100, open_class_folders, shuffled_tasks
 from det_lynx.data.images import load_image
 from det_lynx.data.records import Sample
@@ -27,6 +27,7 @@ from det_lynx.evaluation.accuracy import Marks, accuracy_figures, mark
 from det_lynx.evaluation.results import write_metrics
 from det_lynx.hardware import Runtime
 from det_lynx.progress import log
+from det_lynx.randomness import seed_of, seeded
 from det_lynx.reporting.classifier_report import MOST_POINTS, Scatter, write_report
 from det_lynx.reporting.tables import percent
 from det_lynx.store.run_folder import RunFolder
@@ -109,7 +110,7 @@ class _Run:
 
     def learn(self, name: str, classes: Sequence[str], samples: Sequence[Sample]) -> None:
         main, model = self._processes.is_main, self._folder.model
-        seed = zlib.crc32(ascii((self._config.seed, list(classes))).encode())
+        seed = seed_of(self._config.seed, list(classes))
 
         def on_step(entry: Any) -> None:
             if main:
@@ -118,8 +119,7 @@ class _Run:
         lesson = Lesson(name, classes, samples, self._reader, self._config.train, seed, on_step)
         if not self._processes.from_main(name in model.names()):  # a resumed run goes on after its last task
             log.info("%s: learning %d classes from %d images.", name, len(classes), len(samples))
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(seed)
+            with seeded(seed):
                 tensors = method_on(self._backbone).learn(lesson, self.files)
             refuse_infinities(tensors, name)
             info = ClassifierInfo(
@@ -183,7 +183,7 @@ class _Run:
         """(n, D). A task's file never changes, so an encoder runs once on each image."""
         known = self._vectors.setdefault(_key(branch), {})
         if new := [sample for sample in samples if sample not in known]:
-            views = list(map(whole, new))
+            views = list(map(View.whole, new))
             self._reader.fill(views, "Scoring: trunk")
             known.update(zip(new, self._reader.vectors(views, branch.encoder, "Scoring"), strict=True))
         nothing = torch.empty(0, self._backbone.network.width)

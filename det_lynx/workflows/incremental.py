@@ -103,7 +103,7 @@ class _Run:
             )
         self._learned.append(file)
         if main:
-            self._folder.model.found(file.info, self._detector.base_file)
+            self._folder.model.prepare_for(file.info, self._detector.base_file)
             write_atomically(kept, file.to_bytes())
             for task in self._learned if shared else [file]:
                 self._folder.model.add(replace(task, tensors=task.tensors | file.adapters), replace=True)

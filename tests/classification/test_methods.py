@@ -19,7 +19,8 @@ from det_lynx.classification.backbone import Backbone
 from det_lynx.classification.classifier import method_on
 from det_lynx.classification.running_sums import PENALTIES, Sums
 from det_lynx.classification.summed import Planner, SummedLinear, layers_of
-from det_lynx.config import AdapterSettings, ClassifyConfig, PlanSettings, load_config
+from det_lynx.config import AdapterSettings, ClassifyConfig, PlanSettings
+from det_lynx.config_files import load_config
 from det_lynx.evaluation.accuracy import accuracy_figures, mark
 from det_lynx.hardware import Runtime
 from det_lynx.store.model_folder import ModelFolder

@@ -124,7 +124,7 @@ def test_a_task_whose_tensors_do_not_fit_is_refused(model, squares, change):
 
 @pytest.mark.parametrize("objects", ["none", "ignored", "crowd", "plain"])
 def test_the_loss_is_finite_adds_up_and_repeats(model, squares, objects):
-    detector, config = model._open(), model._config
+    detector, config = model._loaded.detector(), model._config
     tail = detector.new_tail(["red", "blue"], config)
     pixels = detector.identity.preprocessing.pixels(Image.open(squares / "val/val0.png"))
     [features] = detector.trunk([pixels], tail.needs)

@@ -220,7 +220,7 @@ def test_two_processes_found_the_base_that_one_does(rcnn_settings, squares, tmp_
 
 
 def test_the_gate_lowers_scores_on_objects_unlike_the_tasks_own(model, squares):
-    detector, tail = model._open(), model._task("warm").tail
+    detector, tail = model._loaded.detector(), model._loaded.task("warm").tail
     likeness = {}
     for sample in open_dataset(squares).splits["val"]:
         [features] = detector.trunk([np.asarray(Image.open(sample.path))], tail.needs)

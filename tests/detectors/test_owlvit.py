@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -10,8 +12,10 @@ import torch
 from torchvision.ops import box_convert
 
 from det_lynx import LynxError
-from det_lynx.config import LearnConfig, RuntimeSettings, load_config
+from det_lynx.config import LearnConfig, RuntimeSettings
+from det_lynx.config_files import load_config
 from det_lynx.detectors.bases import open_detector
+from det_lynx.detectors.owlvit.checkpoint import TEXT_DEFAULTS, VISION_DEFAULTS
 from det_lynx.hardware import Runtime
 
 PROMPTS = ["a photo of a cat", "a photo of a café table"]
@@ -89,6 +93,35 @@ def test_other_runtimes_agree_within_a_tolerance(base, detector, engine, precisi
     assert_like(first, *reference(base), tolerance=tolerance)
     assert first.boxes.dtype == first.scores.dtype == torch.float32
     assert torch.equal(first.scores, second.scores)
+
+
+def test_a_base_that_transformers_saved_again_gives_its_outputs(base, detector, tmp_path):
+    from transformers import AutoTokenizer, OwlViTForObjectDetection, OwlViTImageProcessorPil, OwlViTProcessor
+
+    OwlViTForObjectDetection.from_pretrained(base).save_pretrained(tmp_path)
+    parts = (part.from_pretrained(base) for part in (OwlViTImageProcessorPil, AutoTokenizer))
+    OwlViTProcessor(*parts).save_pretrained(tmp_path)
+    saved = open_detector(LearnConfig(base=str(tmp_path)), detector.runtime)
+    assert_like(predict(saved, neutral(saved)), *reference(base), tolerance=1e-3)
+
+
+def test_settings_left_out_of_a_checkpoint_have_transformers_defaults(base, detector, tmp_path):
+    from transformers import OwlViTTextConfig, OwlViTVisionConfig
+
+    assert VISION_DEFAULTS.items() <= OwlViTVisionConfig().to_dict().items()
+    assert TEXT_DEFAULTS.items() <= OwlViTTextConfig().to_dict().items()
+    path = shutil.copytree(base, tmp_path / "base") / "config.json"
+    config = json.loads(path.read_text())
+
+    def opened():
+        path.write_text(json.dumps(config))
+        return open_detector(LearnConfig(base=str(path.parent)), detector.runtime)
+
+    del config["vision_config"]["layer_norm_eps"], config["vision_config"]["hidden_act"]
+    assert opened().identity.matches(detector.identity)
+    config["vision_config"]["hidden_act"] = "relu"
+    with pytest.raises(LynxError, match="activation is relu"):
+        opened()
 
 
 def test_openvino_loads_without_its_telemetry(tmp_path):

@@ -40,7 +40,7 @@ def test_default_thresholds_give_the_true_objects(model, squares):
 
 
 def test_raw_outputs_are_bit_identical_after_later_tasks_train(model, squares):
-    detector, image = model._open(), Image.open(squares / "val/val0.png")
+    detector, image = model._loaded.detector(), Image.open(squares / "val/val0.png")
 
     def raw():
         task = Task.load(detector, TaskFile.read(model.path / "tasks/warm.safetensors"))
@@ -236,8 +236,8 @@ def test_predict_at_threshold_0_gives_what_evaluate_scores(model, squares, tmp_p
 def test_a_class_does_not_give_way_to_a_task_with_a_kindred_class(model, tmp_path):
     night = tiny.make_dataset(tmp_path / "night", ["red"], background=(200, 10, 60))
     model.learn(night, name="night")
-    [warm, other] = model._choose(["warm", "night"], ()).tasks
-    detector = model._open()
+    [warm, other] = model._loaded.ensemble(["warm", "night"]).tasks
+    detector = model._loaded.detector()
     features = detector.trunk(
         [detector.identity.preprocessing.pixels(Image.open(night / "val/val0.png"))], warm.tail.needs
     )[0]

@@ -11,7 +11,8 @@ import tiny
 import torch
 
 from det_lynx import LynxError, Model
-from det_lynx.config import RunConfig, load_config
+from det_lynx.config import RunConfig
+from det_lynx.config_files import load_config
 from det_lynx.detectors.owlvit.tail import OwlVitTail
 from det_lynx.store.task_file import TaskFile
 

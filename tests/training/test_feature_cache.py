@@ -10,7 +10,6 @@ from det_lynx import Model
 from det_lynx.config import LearnConfig
 from det_lynx.data.augment import View
 from det_lynx.data.formats import open_dataset
-from det_lynx.data.tiles import Window
 from det_lynx.detectors.bases import open_detector
 from det_lynx.files import cache_folder
 from det_lynx.training.feature_cache import FeatureCache
@@ -24,7 +23,7 @@ def _empty():
 @pytest.fixture
 def views(squares, tmp_path):
     samples = open_dataset(shutil.copytree(squares, tmp_path / "data")).splits["train"]
-    return [View(sample, Window(0, 0, *sample.size)) for sample in samples]
+    return [View.whole(sample) for sample in samples]
 
 
 @pytest.fixture
@@ -100,3 +99,7 @@ def test_the_cap_holds_and_an_older_run_gives_way(detector, views, passes):
         cache[view]
     assert len(passes) == len(views[4:]) - 4
     assert bytes_used() <= cap
+
+
+def test_other_users_cannot_read_the_features():
+    assert cache_folder("features").stat().st_mode & 0o077 == 0

@@ -10,18 +10,20 @@ import torch
 from torch import Tensor, nn
 
 from det_lynx.adapters.adapt import Adapters
-from det_lynx.backbones.engines import Trunk
+from det_lynx.backbones.engines import Features, Trunk
 from det_lynx.backbones.hub import Checkpoint
 from det_lynx.backbones.identity import Pixels
+from det_lynx.backbones.stages import needed_tokens, tokens_at
 from det_lynx.backbones.vit import Vit
 from det_lynx.config import NetworkSettings, TailSettings
 from det_lynx.detectors.base_file import BaseFile, BaseInfo
 from det_lynx.detectors.faster_rcnn.network import Body
 from det_lynx.detectors.faster_rcnn.tail import FasterRcnnTail, with_own_rows
-from det_lynx.detectors.protocol import Features, Tail, Values
-from det_lynx.detectors.stored import stored_tensor
+from det_lynx.detectors.protocol import Tail
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
+from det_lynx.randomness import seeded
+from det_lynx.tensors import Values, load_into
 
 TRUNK_VERSION = 1  # raise it with any change to what `trunk` returns, and old cache entries are passed over
 
@@ -100,25 +102,22 @@ class FasterRcnn:
         )
 
     def _blank_tail(self, classes: int, settings: TailSettings) -> FasterRcnnTail:
-        with torch.random.fork_rng(devices=[]):  # loading a task leaves the caller's random numbers alone
+        with seeded():
             return self.new_tail([""] * classes, settings)
 
     def _build_on(self, learned: BaseFile) -> None:
-        with torch.random.fork_rng(devices=[]):
+        with seeded():
             body = Body(self._vit.width, self._info.network).to(self.runtime.device)
-        tensors = learned.tensors()
         try:
-            for name, parameter in body.named_parameters():
-                parameter.data = stored_tensor(tensors, name, parameter.shape, parameter.device)
+            load_into(dict(body.named_parameters()), learned.tensors())
         except ValueError as error:
             raise LynxError(f"The base {learned.identity} is damaged: {error}") from error
         self._body, self.base_file, self.identity = body.requires_grad_(False), learned, learned.identity
 
     def _features(self, depths: Sequence[Tensor], needs: Collection[str]) -> Features:
         embeddings = self._vit.norm(depths[-1][-(self._vit.grid**2) :].float())
-        tokens = {f"tokens.{at}": one.half() for at, one in enumerate(depths) if f"tokens.{at}" in needs}
-        return {"embeddings": embeddings.half()} | tokens
+        return {"embeddings": embeddings.half()} | needed_tokens(depths, needs)
 
     def _tokens(self, settings: TailSettings) -> str:
         depth = self._vit.adapted(settings.adapter).start
-        return "embeddings" if depth == len(self._vit.stages) else f"tokens.{depth}"
+        return "embeddings" if depth == len(self._vit.stages) else tokens_at(depth)

@@ -1,8 +1,7 @@
 """One task on Faster R-CNN: the ViT's adapted end, then the pyramid, the proposals and the region heads."""
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -11,14 +10,16 @@ from detectron2.structures import Boxes, ImageList, Instances, pairwise_ioa, pai
 from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 
-from det_lynx.adapters.adapt import adapter_rate
+from det_lynx.adapters.adapt import adapter_rates
+from det_lynx.backbones.engines import Features
 from det_lynx.config import TrainSettings
 from det_lynx.detectors.domain import Domain
 from det_lynx.detectors.faster_rcnn.jitter import jitter
 from det_lynx.detectors.faster_rcnn.network import CELL, Body, RegionHeads, mean_tokens
-from det_lynx.detectors.protocol import Example, Features, Prediction, Target, Values
-from det_lynx.detectors.stored import as_stored, refuse_unused, stored_tensor
+from det_lynx.detectors.protocol import Example, Prediction, Target
 from det_lynx.hardware import Runtime
+from det_lynx.randomness import seeded
+from det_lynx.tensors import Values, as_stored, learned_parameters, load_into, refuse_unused
 
 # What a task trains in full. Proposals that were learned on the first classes pass over later ones.
 OWN_ROWS = ("rpn.rpn_head.objectness_logits", "rpn.rpn_head.anchor_deltas", "box_rows")
@@ -87,14 +88,15 @@ class FasterRcnnTail:
         def rate(name: str) -> float:
             if name.startswith(("rows.", *(f"adapted.{rows}." for rows in OWN_ROWS))):
                 return ROW_PACE * settings.query_rate
-            return adapter_rate(name, settings) or settings.body_rate
+            return adapter_rates(settings).get(name.rpartition(".")[2], settings.body_rate)
 
         return [([parameter], rate(name)) for name, parameter in self._learned().items()]
 
     def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
         losses = []
         for example, patches in zip(batch, self._patches([one.features for one in batch]), strict=True):
-            with _seeded(example.seed, patches.device), EventStorage():
+            # Detectron2 samples anchors and regions from PyTorch's global generator.
+            with seeded(example.seed, patches.device), EventStorage():
                 try:
                     losses += self._losses(*jitter(patches, example.target, mirror=settings.mirror))
                 except (FloatingPointError, AssertionError):  # how Detectron2 meets boxes that are not finite
@@ -119,16 +121,11 @@ class FasterRcnnTail:
         return as_stored(self._tensors())
 
     def load_adapters(self, values: Values) -> None:
-        self._load(values, "adapted.")
+        load_into({name: one for name, one in self._learned().items() if name.startswith("adapted.")}, values)
 
     def load(self, values: Values) -> None:
-        self._load(values, "")
+        load_into(self._tensors(), values)
         refuse_unused(values, self._tensors())
-
-    def _load(self, values: Values, prefix: str) -> None:
-        for name, tensor in self._tensors().items():
-            if name.startswith(prefix):
-                tensor.data = stored_tensor(values, name, tensor.shape, tensor.device)
 
     def _tensors(self) -> dict[str, Tensor]:
         return {**self._learned(), **({} if self._likeness is None else {"likeness": self._likeness})}
@@ -136,10 +133,9 @@ class FasterRcnnTail:
     def _learned(self) -> dict[str, nn.Parameter]:
         parts = {"adapted.stages": self._end, "adapted": self._body, "rows": self._heads.rows.cls_score}
         return {
-            name: parameter
+            name: one
             for prefix, part in parts.items()
-            for name, parameter in part.named_parameters(prefix)
-            if parameter.requires_grad
+            for name, one in learned_parameters(part, prefix).items()
         }
 
     def _described(self, features: Features, boxes: Tensor) -> Tensor:
@@ -173,13 +169,3 @@ class FasterRcnnTail:
         )
         second = self._heads.rows.losses(self._heads(levels, patches, drawn[0].proposal_boxes), drawn)
         return [*first.values(), *second.values()]
-
-
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Detectron2 samples anchors and regions from PyTorch's global generator."""
-    gpus = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-            generator.manual_seed(seed)
-        yield

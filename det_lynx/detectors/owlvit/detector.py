@@ -1,6 +1,5 @@
 """OWL-ViT behind the detector protocol."""
 
-import json
 from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
@@ -10,19 +9,22 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from det_lynx.adapters.adapt import Adapters
-from det_lynx.backbones.engines import Trunk
+from det_lynx.backbones.engines import Features, Trunk
 from det_lynx.backbones.hub import WEIGHTS, Checkpoint
-from det_lynx.backbones.identity import Pixels, Preprocessing
-from det_lynx.backbones.stages import adapted_stages
+from det_lynx.backbones.identity import Pixels
+from det_lynx.backbones.stages import adapted_stages, needed_tokens, tokens_at
 from det_lynx.config import AdapterSettings, HeadSettings, TailSettings
 from det_lynx.detectors.base_file import BaseFile
+from det_lynx.detectors.owlvit.checkpoint import read_architecture
 from det_lynx.detectors.owlvit.network import Network, Patches
 from det_lynx.detectors.owlvit.refiner import Refiner
 from det_lynx.detectors.owlvit.tail import OwlVitTail
 from det_lynx.detectors.owlvit.text import TextEncoder
-from det_lynx.detectors.protocol import Features, Tail, Values
+from det_lynx.detectors.protocol import Tail
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
+from det_lynx.randomness import seeded
+from det_lynx.tensors import Values
 
 TRUNK_VERSION = 1  # raise it with any change to what `trunk` returns, and old cache entries are passed over
 
@@ -38,18 +40,12 @@ class OwlVit:
     base_file: BaseFile | None = None
 
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        folder, config = checkpoint.folder, checkpoint.config
         try:
-            processor = json.loads((folder / "preprocessor_config.json").read_bytes())
-            if config["model_type"] != "owlvit":
-                raise ValueError(f"its type is {config['model_type']}")
-            vision, self._width = config["vision_config"], config["text_config"]["hidden_size"]
-            preprocessing = Preprocessing(
-                size=vision["image_size"], mean=processor["image_mean"], std=processor["image_std"]
-            )
+            vision, text, preprocessing = read_architecture(checkpoint)
+            self._width = text["hidden_size"]
             with torch.device("meta"):
                 network = Network(vision, self._width, preprocessing)
-            weights = load_file(folder / WEIGHTS)
+            weights = load_file(checkpoint.folder / WEIGHTS)
             own = {ours: weights[theirs].float() for ours, theirs in network.checkpoint_names().items()}
             network.load_state_dict(own, assign=True)
         except (OSError, KeyError, ValueError, RuntimeError, SafetensorError) as error:
@@ -60,7 +56,7 @@ class OwlVit:
         self.network = network.requires_grad_(False).eval().to(runtime.device)
         self._trunk = Trunk(self.network, self.identity, TRUNK_VERSION, runtime)
         self.trunk_key = self._trunk.key
-        self._text = TextEncoder(folder, config["text_config"], checkpoint.fingerprint)
+        self._text = TextEncoder(checkpoint.folder, text, checkpoint.fingerprint)
         self._adapters = Adapters(runtime.dtype)
 
     def needs(self, settings: TailSettings) -> frozenset[str]:
@@ -81,7 +77,7 @@ class OwlVit:
         return tail.values()
 
     def stored_tail(self, classes: int, settings: TailSettings, values: Values) -> OwlVitTail:
-        with torch.random.fork_rng(devices=[]):  # loading a task leaves the caller's random numbers alone
+        with seeded():
             tail = self._tail(torch.zeros(classes, self._width, device=self.runtime.device), settings)
         tail.load(values)
         return tail
@@ -95,8 +91,7 @@ class OwlVit:
         with self.runtime.autocast():
             patches = self.network.heads(last[1:], last[:1], torch.arange(len(last) - 1, device=last.device))
         # Rounded here and not in the cache, so that cached and fresh features are the same.
-        tokens = {f"tokens.{at}": one.half() for at, one in enumerate(depths) if f"tokens.{at}" in needs}
-        return patches._asdict() | {"embeddings": patches.embeddings.half()} | tokens
+        return patches._asdict() | {"embeddings": patches.embeddings.half()} | needed_tokens(depths, needs)
 
     def _tail(self, names: Tensor, settings: TailSettings) -> OwlVitTail:
         tokens = self._tokens(settings)
@@ -108,7 +103,7 @@ class OwlVit:
     def _tokens(self, settings: TailSettings) -> str | None:
         if settings.adapter.kind == "none":
             return None
-        return f"tokens.{adapted_stages(len(self.network.stages), settings.adapter).start}"
+        return tokens_at(adapted_stages(len(self.network.stages), settings.adapter).start)
 
     def _embed(self, prompts: Sequence[str], *, truncate: bool = True) -> Tensor:
         return self._text.embed(prompts, truncate=truncate).to(self.runtime.device)

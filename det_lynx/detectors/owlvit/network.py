@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from det_lynx.backbones.identity import Preprocessing
+from det_lynx.backbones.normalise import Normalise
 
 
 class Attention(nn.Module):
@@ -100,10 +101,7 @@ class Network(nn.Module):
 
     def __init__(self, vision: dict[str, Any], embedding_width: int, preprocessing: Preprocessing) -> None:
         super().__init__()
-        self.mean, self.std = (
-            nn.Buffer(255 * torch.tensor(values, device="cpu"), persistent=False)
-            for values in (preprocessing.mean, preprocessing.std)
-        )
+        self.normalise = Normalise(preprocessing)
         width, eps, patch = vision["hidden_size"], vision["layer_norm_eps"], vision["patch_size"]
         self.grid: int = preprocessing.size // patch
         self.patchify = nn.Conv2d(3, width, patch, stride=patch, bias=False)
@@ -118,8 +116,7 @@ class Network(nn.Module):
 
     def forward(self, pixels: Tensor) -> list[Tensor]:
         """Bytes (B, S, S, 3) to the tokens (B, 1 + P, D) before each stage and after the last."""
-        normalised = ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
-        patches = self.patchify(normalised).flatten(2).transpose(1, 2)
+        patches = self.patchify(self.normalise(pixels)).flatten(2).transpose(1, 2)
         tokens = torch.cat([self.class_token.expand(patches.shape[0], 1, -1), patches], dim=1)
         depths = [self.input_norm(tokens + self.positions)]
         for stage in self.stages:

@@ -14,22 +14,21 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torchvision.ops import box_iou
 
-from det_lynx.adapters.adapt import adapter_rate
+from det_lynx.adapters.adapt import adapter_rates
+from det_lynx.backbones.engines import Features
 from det_lynx.config import HeadSettings, TrainSettings
 from det_lynx.detectors.domain import Domain
 from det_lynx.detectors.losses import detection_loss, match
 from det_lynx.detectors.owlvit.network import Patches
 from det_lynx.detectors.owlvit.queries import Embed, Queries, Rivals, everyday_prompts, whitening
 from det_lynx.detectors.owlvit.refiner import Refiner
-from det_lynx.detectors.protocol import Example, Features, Prediction, Values
+from det_lynx.detectors.protocol import Example, Prediction
 from det_lynx.detectors.scores import probabilities
-from det_lynx.detectors.stored import as_stored, refuse_unused, stored_tensor
 from det_lynx.hardware import Runtime
+from det_lynx.tensors import Values, as_stored, learned_parameters, load_into, refuse_unused, stored_tensor
 
 SCOUT_FLOOR, FEWEST_PATCHES = 0.01, 16
-WAKING_SCORE = (
-    0.005  # where the scout finds less, the refiner does not run: so most of many tasks cost little
-)
+WAKING_SCORE = 0.005  # where the scout finds less, the refiner does not run: so idle tasks cost little
 # In training, beside two patches an object: the scout's best others, and some from the ranks below them.
 HARD_PATCHES, EASY_PATCHES, EASY_RANKS = 8, 8, 160
 SCENERY_STRIDE = 17  # shares no factor with the grid, so the patches spread over all its columns
@@ -55,14 +54,8 @@ class OwlVitTail:
         self.needs = frozenset([*Patches._fields, *([tokens] if tokens else [])])
         self.domain: Domain | None = None
         self.prototypes: Tensor | None = None  # (C, E + 2): the mean embedding, shift and scale
-        self._names, self._tokens, self._head, self._embed, self._runtime = (
-            names,
-            tokens,
-            head,
-            embed,
-            runtime,
-        )
-        self._refiner = refiner
+        self._names, self._refiner, self._tokens = names, refiner, tokens
+        self._head, self._embed, self._runtime = head, embed, runtime
         self._rivals: Rivals | None = None
         used = {"scout": head.scout or refiner is None, "refiner": refiner is not None}
         self._queries = {part: Queries.from_text(names) for part in used if used[part]}
@@ -89,10 +82,8 @@ class OwlVitTail:
         if self._refiner and (torch.compiler.is_exporting() or awake):
             refined = self._refine([features], [chosen])
             mean = (scouted + self._queries["refiner"](refined)) / 2
-            boxes, scores = (
-                refined.boxes.where(awake, boxes),
-                self._scores(mean - penalty).where(awake, scores),
-            )
+            boxes = refined.boxes.where(awake, boxes)
+            scores = self._scores(mean - penalty).where(awake, scores)
         return Prediction(boxes, scores, chosen)
 
     def recognise(self, prototypes: Tensor) -> Tensor:
@@ -174,7 +165,8 @@ class OwlVitTail:
         self.prototypes = F.normalize(members, p=1) @ torch.cat(picked)
 
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
-        groups = [([one], adapter_rate(name, settings) or 0) for name, one in self._adapters().items()]
+        rates = adapter_rates(settings)
+        groups = [([one], rates[name.rpartition(".")[2]]) for name, one in self._adapters().items()]
         if self._head.queries == "learned":
             for name, rate in (("change", settings.query_rate), ("bias", settings.bias_rate)):
                 groups.append(([getattr(one, name) for one in self._queries.values()], rate))
@@ -193,8 +185,7 @@ class OwlVitTail:
         return as_stored(tensors) | words
 
     def load_adapters(self, values: Values) -> None:
-        for name, parameter in self._adapters().items():
-            parameter.data = self._stored(values, name, *parameter.shape)
+        load_into(self._adapters(), values)
 
     def load(self, values: Values) -> None:
         self.load_adapters(values)
@@ -213,10 +204,8 @@ class OwlVitTail:
             self.domain = Domain(*(self._stored(values, f"domain.{name}", *shapes[name]) for name in shapes))
         if "rivals.prompts" in values:
             prompts = values["rivals.prompts"].tobytes().decode().splitlines()
-            own, weight = (
-                self._stored(values, "rivals.own", classes, width),
-                self._stored(values, "rivals.weight"),
-            )
+            own = self._stored(values, "rivals.own", classes, width)
+            weight = self._stored(values, "rivals.weight")
             self._rivals = Rivals(prompts, self._embed(prompts) if prompts else own[:0], own, weight)
         refuse_unused(values, self.values())
 
@@ -224,8 +213,7 @@ class OwlVitTail:
         return stored_tensor(values, name, shape, self._names.device)
 
     def _adapters(self) -> dict[str, nn.Parameter]:
-        named = self._refiner.named_parameters("adapted") if self._refiner else ()
-        return {name: parameter for name, parameter in named if parameter.requires_grad}
+        return learned_parameters(self._refiner, "adapted") if self._refiner else {}
 
     def _refine(self, features: Sequence[Features], chosen: Sequence[Tensor]) -> Patches:
         assert self._refiner and self._tokens

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor
 
+from det_lynx.backbones.hub import WEIGHTS
 from det_lynx.errors import LynxError
 from det_lynx.files import cache_folder, write_atomically
 
@@ -55,7 +56,7 @@ class TextEncoder:
     def _parts(self) -> tuple[Any, Any, Tensor]:
         from transformers import CLIPTokenizer, OwlViTTextConfig, OwlViTTextModel
 
-        weights = load_file(self._folder / "model.safetensors")
+        weights = load_file(self._folder / WEIGHTS)
         tower = OwlViTTextModel(OwlViTTextConfig.from_dict(self._config))
         tower.load_state_dict({name: weights[f"owlvit.{name}"] for name in tower.state_dict()})
         return (

@@ -1,12 +1,17 @@
-"""A tail's tensors on their way into a task file, and back out of one."""
+"""What a task has learned, on its way into a task file and back out of one."""
 
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from det_lynx.detectors.protocol import Values
+Values = Mapping[str, np.ndarray]  # a task as it is stored
+
+
+def learned_parameters(module: nn.Module, prefix: str) -> dict[str, nn.Parameter]:
+    """By the names that a task file gives them."""
+    return {name: one for name, one in module.named_parameters(prefix) if one.requires_grad}
 
 
 def as_stored(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
@@ -17,6 +22,11 @@ def stored_tensor(values: Values, name: str, shape: Sequence[int], device: torch
     if name not in values or values[name].shape != tuple(shape) or not np.isfinite(values[name]).all():
         raise ValueError(f"it lacks a finite tensor {name!r} of the shape {tuple(shape)}.")
     return torch.tensor(values[name], dtype=torch.float32, device=device)
+
+
+def load_into(tensors: Mapping[str, Tensor], values: Values) -> None:
+    for name, tensor in tensors.items():
+        tensor.data = stored_tensor(values, name, tensor.shape, tensor.device)
 
 
 def refuse_unused(values: Values, used: Collection[str]) -> None:

@@ -1,0 +1,76 @@
+"""Reading settings: from a YAML file and those that it extends, then from `key=value` overrides."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import ValidationError
+
+from det_lynx.config import Settings, describe_problems, overridden
+from det_lynx.data.parsing import read_yaml
+from det_lynx.errors import LynxError
+
+Overrides = Mapping[str, Any] | Iterable[str]  # {"train.steps": 100}, or ["train.steps=100"]
+Config = TypeVar("Config", bound=Settings)
+
+
+def load_config(
+    kind: type[Config], overrides: Overrides, *, file: Path | str | None = None, start: Settings | None = None
+) -> Config:
+    values = _read(_find(Path(file))) if file else start.model_dump(exclude_unset=True) if start else {}
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
+    for key, value in pairs:
+        # Only the first dot divides, since a class name under `prompts` may have dots of its own.
+        section, dot, inner = key.partition(".")
+        values = overridden(values, {section: {inner: value} if dot else value})
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        raise LynxError(f"Bad settings{f' for {file}' if file else ''}: {describe_problems(error)}") from None
+
+
+def _find(file: Path) -> Path:
+    package = Path(__file__).parent
+    shipped = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    folders = (shipped, shipped / "classification")
+    for path in (file.expanduser(), *(one / name for one in folders for name in (file, f"{file}.yaml"))):
+        if path.is_file():
+            return path
+    names = ", ".join(sorted(path.name for one in folders for path in one.glob("*.yaml")))
+    raise LynxError(f"There is no config file {file}. These are shipped: {names}.")
+
+
+def _read(path: Path, chain: tuple[Path, ...] = ()) -> dict[str, Any]:
+    values = read_yaml(path)
+    if not isinstance(values, dict):
+        raise LynxError(f"{path}: a config is a map of keys, such as `output: runs/voc`.")
+    values = _filled_in(values)
+    if (parent := values.pop("extends", None)) is None:
+        return values
+    if path.resolve() in chain or not isinstance(parent, str):
+        raise LynxError(f"{path}: `extends` names one other config, and cannot lead back here.")
+    beside = path.parent / parent
+    found = beside if beside.is_file() and not beside.samefile(path) else _find(Path(parent))
+    return overridden(_read(found, (*chain, path.resolve())), values)
+
+
+def _filled_in(values: dict[str, Any], depth: int = 2) -> dict[str, Any]:
+    """Without the sections and keys that are left empty, which keep their defaults."""
+    return {
+        key: _filled_in(value, depth - 1) if isinstance(value, dict) and depth > 1 else value
+        for key, value in values.items()
+        if value not in ("", "null", "~")
+    }
+
+
+def _parse_override(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not (key and equals and value):
+        raise LynxError(f"Expected a setting such as train.steps=100, not {text!r}.")
+    if not (value.startswith(("[", "{")) and value.endswith(("]", "}"))):
+        return key, value
+    try:
+        return key, yaml.load(value, yaml.BaseLoader)
+    except yaml.YAMLError:
+        raise LynxError(f"{key}: {value} is not a list such as [[cat, dog], [cow]].") from None
