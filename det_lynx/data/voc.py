@@ -55,13 +55,22 @@ def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
 
 def _add(builder: DatasetBuilder, xml: Path, annotation: Element, image: Path) -> None:
     header = read_header(image)
+    objects = enumerate(annotation.iter("object"), 1)
+    labels = [_label(element, f"{xml}, object {number}") for number, element in objects]
     width, height = (_declared(annotation, side) for side in ("width", "height"))
     if (width, height) != (header.width, header.height):
-        if header.sideways and width and height:
+        # A box that fits only the declared size shows that the image was shrunk after it was labelled.
+        shrunk = any(_lies_in(one, width, height) and not _lies_in(one, *header[:2]) for one in labels)
+        if shrunk or (header.sideways and width and height):
             raise size_mismatch(str(xml), (width, height), image, header)
         builder.note("missing or stale size taken from the image", xml)
-    objects = enumerate(annotation.iter("object"), 1)
-    builder.add(image, header, [_label(element, f"{xml}, object {number}") for number, element in objects])
+    builder.add(image, header, labels)
+
+
+def _lies_in(label: Label, width: float, height: float) -> bool:
+    """Whether the box's centre does."""
+    left, top, right, bottom = label.box
+    return left + right <= 2 * width and top + bottom <= 2 * height
 
 
 def _declared(annotation: Element, side: str) -> float:

@@ -189,10 +189,12 @@ class _Reader:
         header = read_header(image)
         if label_file is None:
             self._builder.note("image without a label file read as having no objects", image)
-        rows = read_lines(label_file) if label_file else []
-        self._builder.add(
-            image, header, [self._label(row, header, f"{label_file}, line {n}") for n, row in rows]
-        )
+        labels: dict[tuple[object, ...], Label] = {}
+        for number, row in read_lines(label_file) if label_file else ():
+            label = self._label(row, header, f"{label_file}, line {number}")
+            if labels.setdefault((label.name, label.box), label) is not label:  # as YOLO's trainers do
+                self._builder.note("box listed twice read once", label.where)
+        self._builder.add(image, header, labels.values())
 
     def _label(self, row: str, header: Header, where: str) -> Label:
         first, *rest = row.split()
@@ -220,11 +222,7 @@ class _Reader:
             left, top, right, bottom = x - width / 2, y - height / 2, x + width / 2, y + height / 2
         else:
             self._builder.note("polygon read as the box around it", where)
-            left, top, right, bottom = (
-                min(values[::2]),
-                min(values[1::2]),
-                max(values[::2]),
-                max(values[1::2]),
-            )
+            xs, ys = values[::2], values[1::2]
+            left, top, right, bottom = min(xs), min(ys), max(xs), max(ys)
         box = (left * header.width, top * header.height, right * header.width, bottom * header.height)
         return Label(self._class_list.names[index], box, where)

@@ -113,6 +113,7 @@ def test_missing_images_are_named(tmp_path):
         voc().encode("utf-16"),
         voc(size=(0, 0)),
         voc(size=(640, "")),
+        voc(size=(640, 480)),
     ],
 )
 def test_forms_that_mean_the_same(tmp_path, xml):
@@ -154,6 +155,7 @@ def test_labels_of_a_rotated_photo_must_be_upright(tmp_path):
         (voc(voc_object(name="")), r"a\.xml, object 1, <name>"),
         (voc("<object><name>cat</name></object>"), "one <bndbox>"),
         ("<annotation/>", "no boxes found"),
+        (voc(voc_object(box=(81, 41, 180, 90)), size=(200, 100)), "for a 200x100 image.*another size"),
     ],
 )
 def test_bad_labels_get_a_message(tmp_path, xml, cause):

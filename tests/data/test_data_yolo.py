@@ -78,6 +78,7 @@ def test_a_map_of_names_goes_by_index_not_by_order(tmp_path):
         "\ufeff\r\n0.0\t0.2  0.5 2e-1 .6 \r\n\r\n",
         "0 0.1 0.2 0.3 0.2 0.2 0.8",
         "0 0.2 0.5 0.2 0.6 0.93",
+        "0 0.2 0.5 0.2 0.6\n0 0.20 0.5 0.2 0.6",
     ],
 )
 def test_rows_that_mean_the_same(tmp_path, rows):
