@@ -10,7 +10,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import det_lynx
 from det_lynx.errors import LynxError
@@ -39,6 +39,21 @@ Threshold = Annotated[float | None, Option(help="The lowest score kept, in place
 OutFolder = Annotated[Path, Option(help="The folder to write to.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that is already there.")]
 Replace = Annotated[bool, Option("--replace", help="Replace a task of the same name.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"det-lynx {version('det-lynx')}")
+        raise Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 @app.command()

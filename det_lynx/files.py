@@ -13,9 +13,12 @@ PARTIAL_PREFIX = ".partial-"
 
 
 def cache_folder(name: str) -> Path:
-    """A folder of things that can be recomputed, under `DET_LYNX_CACHE` or the user's cache folder."""
+    """A folder of things that can be recomputed, under `DET_LYNX_CACHE` or the user's cache folder.
+
+    Only its owner can read it, because features give away much of the images that they came from.
+    """
     folder = Path(os.environ.get("DET_LYNX_CACHE") or platformdirs.user_cache_dir("det-lynx")) / name
-    folder.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(0o700, parents=True, exist_ok=True)
     return folder
 
 

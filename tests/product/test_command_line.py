@@ -2,12 +2,14 @@ import json
 import resource
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
 from det_lynx import LynxError
 from det_lynx.cli import main
-from det_lynx.config import RunConfig, load_config
+from det_lynx.config import RunConfig
+from det_lynx.config_files import load_config
 
 
 @pytest.fixture
@@ -29,6 +31,7 @@ def test_every_command_in_turn(lynx, squares, arguments, tmp_path):
         assert code == 0
         return printed
 
+    assert output("--version") == f"det-lynx {version('det-lynx')}\n"
     assert "A VOC data set" in output("check", squares)
     output("convert", squares, "--format", "yolo", "--out", "yolo")
     assert "Too few boxes to learn well: red (8), blue (8)" in output(

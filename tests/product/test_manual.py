@@ -10,6 +10,7 @@ import pytest
 
 from det_lynx import config
 from det_lynx.cli import main
+from det_lynx.config_files import load_config
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,7 +38,7 @@ def desk(tmp_path, monkeypatch, squares, settings, own_logging):
         shutil.copytree(squares, name)
     shutil.copytree(squares / "val", "photos", ignore=shutil.ignore_patterns("*.xml"))
     shutil.copy("photos/val0.png", "photo.jpg")
-    load = config.load_config
+    load = load_config
     monkeypatch.setattr(
         "det_lynx.api.load_config", lambda kind, given, **options: load(kind, given or settings, **options)
     )
@@ -83,7 +84,7 @@ def test_python_and_export(desk, capsys):
 
 def test_faster_rcnn(desk, rcnn_settings, monkeypatch, capsys):
     small = rcnn_settings | {"train.steps": 2}
-    load = config.load_config
+    load = load_config
     monkeypatch.setattr("det_lynx.api.load_config", lambda kind, _, **options: load(kind, small, **options))
     run_commands(ROOT / "docs/faster-rcnn.md")
     assert len(list(desk.glob("*-model/faster-rcnn-*.base"))) == 2
@@ -97,11 +98,21 @@ def test_classification(desk, vit, colours, monkeypatch, capsys):
 
     def load_small(kind, given, **options):
         more = small if kind is config.ClassifyConfig else []
-        return config.load_config(kind, [*given, *more, "runtime.engine=torch"], **options)
+        return load_config(kind, [*given, *more, "runtime.engine=torch"], **options)
 
     monkeypatch.setattr("det_lynx.api.load_config", load_small)
     run_commands(ROOT / "docs/classification.md")
     assert capsys.readouterr().out.count("\t0.0\t0.0\t96.0\t96.0") == 8
+
+
+def test_extending(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run_snippets(ROOT / "docs/extending.md")
+    assert capsys.readouterr().out == "['adapted.0.scales']\n"
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs/extending.md").read_text(encoding="utf-8"))
+    assert [
+        name for name in named if not any((top / name).exists() for top in (ROOT, ROOT / "det_lynx"))
+    ] == []
 
 
 @pytest.mark.parametrize(
@@ -115,5 +126,9 @@ def test_every_setting_is_in_the_manual(kind, pages):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if section:
+            titles = re.findall(r"^#+ (.+)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert section in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
