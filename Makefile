@@ -2,14 +2,15 @@
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 PYTHON ?= python3
 BIN := .venv/bin
+TOO_OLD := det-lynx needs Python 3.11 or later. Name one with: make PYTHON=python3.12
+PLAIN_VENV = { $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(TOO_OLD)")' && $(PYTHON) -m venv --clear .venv; }
 
 .PHONY: setup demo test lint
 
 setup: .venv/.installed
 
 $(BIN)/python:
-	$(if $(CONDA),$(CONDA) env create --yes --quiet --prefix $(CURDIR)/.venv --file environment.yml ||) \
-		{ rm -rf .venv && $(PYTHON) -m venv .venv; }
+	$(if $(CONDA),$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.venv" --file environment.yml ||) $(PLAIN_VENV)
 
 .venv/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
