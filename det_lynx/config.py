@@ -135,6 +135,10 @@ class LynxSettings(Settings):
     normalise: bool = True
 
 
+class RidgeSettings(Settings):
+    patch_blocks: NonNegativeInt = 0
+
+
 class PlanSettings(Settings):
     select: bool = True
     perturb: bool = True
@@ -150,6 +154,7 @@ class ClassifierSettings(Settings):
 
     method: MethodName = "lynx_ridge"
     adapter: AdapterSettings = AdapterSettings()
+    ridge: RidgeSettings = RidgeSettings()
     lynx: LynxSettings = LynxSettings()
     plan: PlanSettings = PlanSettings()
     o_lora: OLoraSettings = OLoraSettings()
@@ -158,6 +163,10 @@ class ClassifierSettings(Settings):
     def is_cumulative(self) -> bool:
         """Whether a task builds on those before it."""
         return self.method not in ("lynx", "lora")
+
+    @property
+    def patch_blocks(self) -> int:
+        return self.ridge.patch_blocks if self.method in ("lynx_ridge", "ridge") else 0
 
     @model_validator(mode="after")
     def _adapter_suits_the_method(self) -> Self:
@@ -185,17 +194,23 @@ class ClassifierData(Settings):
     images_per_class: PositiveInt | None = None
 
 
-def _recipe(kind: str, *, mixing: int = 0, **train: float) -> dict[str, dict[str, Any]]:
+def _recipe(
+    kind: str, *, mixing: int = 0, patch_blocks: int = 0, **train: float
+) -> dict[str, dict[str, Any]]:
     return {
         "adapter": {"kind": kind, "blocks": 12, "layers": "all", "mixing": mixing, "rank": 10},
+        "ridge": {"patch_blocks": patch_blocks},
         "train": train,
     }
 
 
-# Each method's own defaults. All but the first are their papers'.
+# Each method's own defaults. Those that train, but for the first, have their papers'.
 RECIPES = {
-    "lynx_ridge": _recipe("spectral", mixing=16, epochs=5, batch_size=16, rate=3e-2, mixing_rate=3e-3),
-    **dict.fromkeys(["ridge", "class_means"], _recipe("none")),
+    "lynx_ridge": _recipe(
+        "spectral", mixing=16, patch_blocks=4, epochs=2, batch_size=16, rate=2e-2, mixing_rate=2e-3
+    ),
+    "ridge": _recipe("none", patch_blocks=4),
+    "class_means": _recipe("none"),
     "lynx": _recipe("spectral"),
     **dict.fromkeys(
         ["lora", "inc_lora", "o_lora", "plan"], _recipe("lora", epochs=20, rate=5e-4, head_rate=5e-4)

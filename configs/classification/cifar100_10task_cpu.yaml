@@ -2,4 +2,4 @@
 extends: cifar100_10task.yaml
 output: runs/cifar100_10task_cpu
 data: { images_per_class: 30 }
-adapter: { blocks: 4 }
+adapter: { blocks: 7 }

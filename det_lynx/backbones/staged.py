@@ -29,6 +29,7 @@ class Staged(nn.Module, ABC):
         self.preprocessing = Preprocessing(size=size, mean=mean, std=std)
         self.normalise = Normalise(self.preprocessing)
         self.width: int = model.num_features
+        self.vector_width = self.width  # of what `pooled` gives: the network's own vector, then any more
 
     def forward(self, pixels: Tensor, depth: int | None = None) -> list[Tensor]:
         """Bytes (B, S, S, 3) to what each stage takes, up to `depth`, and at last what the last one gives."""
@@ -38,21 +39,25 @@ class Staged(nn.Module, ABC):
         return depths
 
     def end(self, settings: AdapterSettings, adapt: Adapt) -> nn.Sequential:
-        """The stages from the first adapted one on, named by their place in the whole, and the last norm."""
+        """The stages from the cut on, named by their place in the whole, and the last norm."""
         adapted, end = self.adapted(settings), nn.Sequential()
-        for index in range(adapted.start, len(self.stages)):
+        for index in range(self.cut(settings), len(self.stages)):
             stage = self.stages[index]
             end.add_module(str(index), adapt(stage) if index in adapted else stage)
         end.add_module("norm", self.norm)
         return end
 
+    def cut(self, settings: AdapterSettings) -> int:
+        """The stage at which the trunk's work ends."""
+        return self.adapted(settings).start
+
     @abstractmethod
     def adapted(self, settings: AdapterSettings) -> range:
-        """The stages that hold an adapter. The trunk's work ends at the range's start."""
+        """The stages that hold an adapter."""
 
     @abstractmethod
     def pooled(self, end: nn.Sequential, inputs: Tensor) -> Tensor:
-        """Run an end on a batch, to one vector (B, D) for each image."""
+        """Run an end on a batch, to one vector (B, `vector_width`) for each image."""
 
 
 def load_timm(checkpoint: Checkpoint, **options: Any) -> Any:

@@ -6,6 +6,7 @@ Shapes: B images, S pixels a side, T tokens (the class token and any registers, 
 from collections import OrderedDict
 
 import torch
+import torch.nn.functional as F
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 
@@ -14,6 +15,8 @@ from det_lynx.backbones.staged import Staged, load_timm
 from det_lynx.backbones.stages import adapted_stages
 from det_lynx.config import AdapterSettings
 from det_lynx.errors import LynxError
+
+PATCH_WEIGHT = 0.6  # the mean patch's length, in lengths of the class token
 
 
 class SplitQkv(nn.Module):
@@ -39,7 +42,7 @@ class Residual(nn.Sequential):
 class Vit(Staged):
     """Block i is the stages 2i (attention) and 2i + 1 (MLP), each from tokens (B, T, D) to the same."""
 
-    def __init__(self, checkpoint: Checkpoint, size: int) -> None:
+    def __init__(self, checkpoint: Checkpoint, size: int, patch_blocks: int = 0) -> None:
         model = load_timm(checkpoint, num_classes=0, img_size=size)
         if {type(model), *map(type, getattr(model, "blocks", ()))} != {VisionTransformer, Block}:
             raise LynxError(f"The base {checkpoint.name} is not a plain ViT.")
@@ -47,6 +50,8 @@ class Vit(Staged):
             raise LynxError(f"The size is {size}, but {checkpoint.name} needs a multiple of {patch}.")
         super().__init__(model, size)
         self.grid: int = size // patch
+        self._patch_blocks = min(patch_blocks, len(model.blocks))
+        self.vector_width = self.width * (2 if patch_blocks else 1)
         self.stages = nn.ModuleList()
         for block in model.blocks:
             block.attn.qkv = SplitQkv(block.attn.qkv)
@@ -60,8 +65,21 @@ class Vit(Staged):
     def adapted(self, settings: AdapterSettings) -> range:
         return adapted_stages(len(self.stages), settings)
 
+    def cut(self, settings: AdapterSettings) -> int:
+        return min(super().cut(settings), len(self.stages) - 2 * self._patch_blocks)
+
     def pooled(self, end: nn.Sequential, inputs: Tensor) -> Tensor:
-        """The class token. After the last attention it looks at no other, so the rest are left out."""
+        """The class token, then the mean of the patch tokens that enter the last `patch_blocks` blocks."""
         if not self.stem.has_class_token:
             raise LynxError("This ViT has no class token for a classifier to read.")
-        return end[-2:](end[:-2](inputs)[:, 0])
+        reading = range(len(self.stages) - 2 * self._patch_blocks, len(self.stages), 2)
+        tokens, means = inputs, []
+        for index, stage in end[:-2].named_children():
+            if int(index) in reading:
+                means.append(self.norm(tokens[:, -(self.grid**2) :]).mean(dim=1))
+            tokens = stage(tokens)
+        vector = end[-2:](tokens[:, 0])  # after the last attention, no token looks at another
+        if not means:
+            return vector
+        length = PATCH_WEIGHT * vector.norm(dim=1, keepdim=True)
+        return torch.cat([vector, length * F.normalize(torch.stack(means).mean(dim=0))], dim=1)

@@ -52,13 +52,14 @@ class Backbone:
     ) -> None:
         if not checkpoint.is_timm:
             raise LynxError(f"A classifier's base is a ViT or a ResNet of timm's. {checkpoint.name} is not.")
-        kind = ResNet if checkpoint.config.get("architecture", "").startswith("resnet") else Vit
-        self.network: Staged = kind(checkpoint, size).to(runtime.device)
+        is_resnet = checkpoint.config.get("architecture", "").startswith("resnet")
+        network = ResNet(checkpoint, size) if is_resnet else Vit(checkpoint, size, settings.patch_blocks)
+        self.network: Staged = network.to(runtime.device)
         self.identity, self.runtime = checkpoint.identity(self.network.preprocessing), runtime
         self.settings = settings
         self._adapters = Adapters(runtime.dtype, normalise=settings.lynx.normalise)
-        depth = self.network.adapted(settings.adapter).start
-        about = f"classifier {TRUNK_VERSION} {version('timm')} {depth}"
+        depth = self.network.cut(settings.adapter)
+        about = f"classifier {TRUNK_VERSION} {version('timm')} {depth} {settings.patch_blocks}"
         self._trunk = Trunk(_UpTo(self.network, depth).eval(), self.identity, about, runtime)
         self.trunk_key = self._trunk.key
         self._frozen = self.encoder(lambda stage: stage)

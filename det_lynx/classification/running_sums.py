@@ -4,8 +4,9 @@ The sums of all tasks are those of their images taken together, so the order of 
 there is an adapter, the first task trains it and it is then fixed, or the sums would not add up.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -36,13 +37,11 @@ class Sums:
         return cls(vectors.T @ vectors, members.T @ vectors, members.sum())
 
     @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        """Of tasks with different classes."""
-        gram, count = parts[0].gram.clone(), parts[0].count.clone()
-        for part in parts[1:]:
-            gram += part.gram
-            count += part.count
-        return cls(gram, torch.cat([part.classes for part in parts]), count)
+    def join(cls, parts: Iterable[Self]) -> Self:
+        """Of tasks with different classes. They are taken one at a time, as each has a large matrix."""
+        return reduce(
+            lambda a, b: cls(a.gram + b.gram, torch.cat([a.classes, b.classes]), a.count + b.count), parts
+        )
 
     def ridge(self) -> Callable[[Tensor], Tensor]:
         """Generalised cross-validation chooses the penalty, from the sums alone."""
@@ -54,9 +53,10 @@ class Sums:
         weights = (targets * inverses[best] @ axes.T).float()
         return lambda vectors: F.normalize(vectors) @ weights.T
 
-    def class_means(self) -> Callable[[Tensor], Tensor]:
-        means = F.normalize(self.classes).float()
-        return lambda vectors: F.normalize(vectors) @ means.T
+    def class_means(self, width: int | None = None) -> Callable[[Tensor], Tensor]:
+        """The nearest mean, in the first `width` dimensions."""
+        means = F.normalize(self.classes[:, :width]).float()
+        return lambda vectors: F.normalize(vectors[:, :width]) @ means.T
 
 
 class _CosineHead(nn.Module):
@@ -70,14 +70,17 @@ class _CosineHead(nn.Module):
         )
 
     def forward(self, vectors: Tensor) -> Tensor:
-        return HEAD_SCALE * F.normalize(vectors - self.centre) @ F.normalize(self.means).T
+        return (
+            HEAD_SCALE * F.normalize(vectors[:, : len(self.centre)] - self.centre) @ F.normalize(self.means).T
+        )
 
 
 class RunningSums:
     def __init__(self, backbone: Backbone, *, ridge: bool) -> None:
         self._backbone, self._ridge = backbone, ridge
         self._adapts = backbone.settings.adapter.kind != "none"
-        self._upper = tuple(torch.triu_indices(backbone.network.width, backbone.network.width))
+        self._width = backbone.network.vector_width
+        self._upper = tuple(torch.triu_indices(self._width, self._width))
 
     def trainable(self) -> Encoder:
         return self._backbone.encoder()
@@ -86,19 +89,19 @@ class RunningSums:
         labels, classes = lesson.labels(lesson.samples), len(lesson.classes)
         adapter = {}
         if self._adapts and not earlier:
-            encoder, head = self.trainable(), _CosineHead(lesson.vectors(None), labels, classes)
+            frozen = lesson.vectors(None)[:, : self._backbone.network.width]  # without the mean patch
+            encoder, head = self.trainable(), _CosineHead(frozen, labels, classes)
             lesson.fit(encoder, head.to(self._backbone.runtime.device))
             adapter = as_stored(encoder.learned())
-        sums = Sums.of(
-            lesson.vectors(self._encoder(earlier[0].tensors if earlier else adapter)), labels, classes
-        )
+        vectors = lesson.vectors(self._encoder(earlier[0].tensors if earlier else adapter))
+        sums = Sums.of(vectors, labels, classes)
         tensors = {"sums.classes": sums.classes, "sums.count": sums.count}
         if self._ridge:
             tensors["sums.gram"] = sums.gram[self._upper]
         return adapter | {name: one.float().numpy() for name, one in tensors.items()}
 
     def branches(self, files: Sequence[File]) -> list[Branch]:
-        sums = Sums.join([self._stored(file) for file in files])
+        sums = Sums.join(map(self._stored, files))
         score = sums.ridge() if self._ridge else sums.class_means()
         return [Branch(files[:1], self._encoder(files[0].tensors), score)]
 
@@ -112,8 +115,7 @@ class RunningSums:
         def read(name: str, *shape: int) -> Tensor:
             return stored_tensor(file.tensors, f"sums.{name}", shape, CPU).double()
 
-        width = self._backbone.network.width
-        gram = torch.zeros(width, width, dtype=torch.float64)
+        gram = torch.zeros(self._width, self._width, dtype=torch.float64)
         if self._ridge:
             gram[self._upper] = read("gram", len(self._upper[0]))
-        return Sums(gram, read("classes", len(file.info.classes), width), read("count"))
+        return Sums(gram, read("classes", len(file.info.classes), self._width), read("count"))

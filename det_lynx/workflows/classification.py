@@ -149,8 +149,9 @@ class _Run:
         live = {(), *map(_key, classifier.branches)}
         self._vectors = {key: known for key, known in self._vectors.items() if key in live}
         self._marks.append(marks_of(classifier.branches))
-        for name, stages in self._baselines.items():
-            stages.append(marks_of([Branch([], None, getattr(self._frozen, name)())]))
+        scorers = self._frozen.ridge(), self._frozen.class_means(self._backbone.network.width)
+        for stages, score in zip(self._baselines.values(), scorers, strict=True):
+            stages.append(marks_of([Branch([], None, score)]))
         accuracy = accuracy_figures([self._marks[-1].task_free])["accuracy"]
         log.info("After %s: task-free accuracy %s.", self.files[-1].info.name, percent(accuracy))
         if self._processes.is_main:
@@ -186,7 +187,7 @@ class _Run:
             views = list(map(View.whole, new))
             self._reader.fill(views, "Scoring: trunk")
             known.update(zip(new, self._reader.vectors(views, branch.encoder, "Scoring"), strict=True))
-        nothing = torch.empty(0, self._backbone.network.width)
+        nothing = torch.empty(0, self._backbone.network.vector_width)
         return torch.stack([known[sample] for sample in samples]) if samples else nothing
 
 

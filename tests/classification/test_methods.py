@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.linear_model import Ridge
 from torch import nn
+from torchvision.transforms.functional import normalize, to_tensor
 
 from det_lynx import Model
 from det_lynx.adapters.adapt import Adapters, merged
@@ -141,9 +142,22 @@ def test_neutral_adapters_give_timms_features(name, request):
     theirs = timm.create_model(
         f"local-dir:{base}", pretrained=True, **({"img_size": 32} if name == "vit" else {})
     )
-    expected = theirs.eval()(((torch.tensor(pixels) - network.mean) / network.std).permute(2, 0, 1)[None])
+    mean, std = (theirs.pretrained_cfg[key] for key in ("mean", "std"))
+    expected = theirs.eval()(normalize(to_tensor(pixels), mean, std)[None])
     for ours in (encoder(features["inputs"][None]), features["frozen"][None]):
-        torch.testing.assert_close(ours, expected, atol=5e-3, rtol=5e-3)
+        torch.testing.assert_close(ours[:, : network.width], expected, atol=5e-3, rtol=5e-3)
+
+
+@pytest.mark.parametrize("method", ["ridge", "lynx_ridge"])
+def test_the_ridge_reads_the_patches_that_enter_the_last_block(vit, method):
+    pixels = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    backbone = backbone_of(vit, method=method, **{"ridge.patch_blocks": 1})
+    token, patch = backbone.trunk([pixels], ["frozen"])[0]["frozen"].chunk(2)
+    theirs = timm.create_model(f"local-dir:{vit}", pretrained=True, img_size=32).eval()
+    inputs = backbone.network.normalise(torch.tensor(pixels)[None])
+    [grid] = theirs.forward_intermediates(inputs, [-2], norm=True, intermediates_only=True)
+    expected = 0.6 * token.norm() * F.normalize(grid.mean(dim=(2, 3)))[0]
+    torch.testing.assert_close(patch, expected, atol=5e-3, rtol=5e-3)
 
 
 def test_merged_weights_give_the_adapters_outputs():

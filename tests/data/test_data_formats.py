@@ -48,7 +48,7 @@ def test_verifying_names_every_damaged_image(tmp_path):
 
 
 def test_summary(tmp_path):
-    files = {"classes.txt": "cat\ndog", "a.jpg": SIZE, "a.txt": YOLO_ROW * 2, "b.jpg": SIZE}
+    files = {"classes.txt": "cat\ndog", "a.jpg": SIZE, "a.txt": YOLO_ROW + "0 .5 .5 .1 .1", "b.jpg": SIZE}
     assert summarise(open_dataset(write(tmp_path, files))) == Summary(
         images={"train": 2},
         empty_images={"train": 1},

@@ -57,7 +57,7 @@ def test_neutral_adapters_on_q_k_and_v_give_timms_tokens(vit):
     for one in gains.values():
         one.data.zero_()
     pixels = torch.randint(256, (1, 96, 96, 3), generator=torch.Generator().manual_seed(0))
-    expected = theirs.eval().forward_features(((pixels - ours.mean) / ours.std).permute(0, 3, 1, 2))
+    expected = theirs.eval().forward_features(ours.normalise(pixels))
     torch.testing.assert_close(end(ours(pixels)[ours.adapted(adapter).start]), expected, atol=1e-4, rtol=1e-4)
 
 

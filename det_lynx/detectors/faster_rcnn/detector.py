@@ -119,5 +119,5 @@ class FasterRcnn:
         return {"embeddings": embeddings.half()} | needed_tokens(depths, needs)
 
     def _tokens(self, settings: TailSettings) -> str:
-        depth = self._vit.adapted(settings.adapter).start
+        depth = self._vit.cut(settings.adapter)
         return "embeddings" if depth == len(self._vit.stages) else tokens_at(depth)
