@@ -62,9 +62,9 @@ class Model:
             raise LynxError("base, network and runtime are the model's: give them to Model(path, settings).")
         self._folder.check_name(name, replace=replace)
         check_writable([self._folder.task_path(name)], overwrite=True)
+        material = datasets.read_material(Path(data), None if classes is None else _listed(classes))
         from det_lynx.workflows import lesson
 
-        material = lesson.read_material(Path(data), None if classes is None else _listed(classes))
         earlier = list(map(self._loaded.task, self._folder.names()))
         return lesson.teach(
             self._folder,
@@ -101,8 +101,8 @@ class Model:
             raise LynxError(f"Say where to write the {format} labels, with --out.")
         if out is not None and not format and Path(out).suffix.lower() != ".json":
             raise LynxError("Say which labels to write, with --format coco, voc or yolo.")
-        frames = open_source(source)
-        found, classes = self._find(frames, tasks, prompts, threshold)
+        chosen, frames = self._folder.chosen(_listed(tasks)), open_source(source)
+        found, classes = self._find(frames, chosen, prompts, threshold)
         from det_lynx.workflows.outputs import result_of, save_labels
 
         if out is None:
@@ -122,11 +122,12 @@ class Model:
         threshold: float | None = None,
         overwrite: bool = False,
     ) -> list[Result]:
-        """Draw the boxes into the folder `out`, with those of the data set `truth` dashed.
+        """Draw the boxes, with those of the data set `truth` dashed.
 
+        `out` is a folder or, for one image or video, may be a file such as boxes.jpg or boxes.mp4.
         Returns only the images that could not be read, so that memory stays constant.
         """
-        frames = open_source(source)
+        chosen, frames = self._folder.chosen(_listed(tasks)), open_source(source)
         from det_lynx.workflows.outputs import Overlays
 
         overlays = Overlays(frames, absolute(out), overwrite=overwrite)
@@ -136,7 +137,7 @@ class Model:
             truths = {sample.path.resolve(): sample.objects for split in splits for sample in split}
             if not any(path.resolve() in truths for path in frames.files):
                 raise LynxError(f"None of these images is in the data set {truth}.")
-        found, classes = self._find(frames, tasks, prompts, threshold)
+        found, classes = self._find(frames, chosen, prompts, threshold)
         return [result for result in overlays.save(found, classes, truths) if result.error]
 
     def evaluate(
@@ -258,10 +259,9 @@ class Model:
         return LoadedDetector(self._folder, self._config)
 
     def _find(
-        self, frames: Source, tasks: Names, prompts: Names, threshold: float | None
+        self, frames: Source, chosen: list[str], prompts: Names, threshold: float | None
     ) -> tuple[Found, list[str]]:
         _check_threshold(threshold)
-        chosen = self._folder.chosen(_listed(tasks))
         if not (settings := self._folder.classifier()):
             return self._loaded.find(frames, chosen, _listed(prompts), threshold)
         from det_lynx.workflows.loaded_classifier import LoadedClassifier

@@ -31,12 +31,11 @@ app.add_typer(tasks_app, name="tasks")
 Format = Literal["coco", "voc", "yolo"]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A data set in VOC, COCO or YOLO format.")]
-SourcePath = Annotated[Path, Argument(metavar="SOURCE", help="An image, a folder of images or a video.")]
-Settings = Annotated[list[str] | None, Argument(metavar="[KEY=VALUE]...", help="Config keys to change.")]
+SourcePath = Annotated[Path, Argument(metavar="SOURCE", help="One or more images, a folder or a video.")]
+Settings = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Config keys to change.")]
 TaskNames = Annotated[list[str] | None, Option("--task", help="Run this task only. May be repeated.")]
 Prompts = Annotated[list[str] | None, Option("--prompt", help="Also find this, unlearned. May be repeated.")]
 Threshold = Annotated[float | None, Option(help="The lowest score kept, in place of each class's own.")]
-OutFolder = Annotated[Path, Option(help="The folder to write to.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that is already there.")]
 Replace = Annotated[bool, Option("--replace", help="Replace a task of the same name.")]
 
@@ -68,14 +67,11 @@ def learn(
     """Teach a model a data set's classes, as a new task."""
     from det_lynx import printing
 
-    chosen = (
-        None
-        if classes is None
-        else [one for one in next(csv.reader([classes], skipinitialspace=True)) if one]
-    )
-    printing.show_lesson(
-        det_lynx.Model(model, settings or ()).learn(data, name=name, classes=chosen, replace=replace)
-    )
+    chosen = None
+    if classes is not None:
+        chosen = [one for one in next(csv.reader([classes], skipinitialspace=True)) if one]
+    lesson = det_lynx.Model(model, settings or ()).learn(data, name=name, classes=chosen, replace=replace)
+    printing.show_lesson(lesson)
 
 
 @app.command()
@@ -93,8 +89,9 @@ def predict(
     """Find objects, and print them or write them as labels."""
     from det_lynx import printing
 
-    results = det_lynx.Model(model, settings or ()).stream(
-        source,
+    sources, settings = _sources_and_settings(source, settings or [])
+    results = det_lynx.Model(model, settings).stream(
+        sources,
         tasks=tasks or (),
         prompts=prompts or (),
         threshold=threshold,
@@ -109,7 +106,7 @@ def predict(
 def visualize(
     model: ModelPath,
     source: SourcePath,
-    out: OutFolder,
+    out: Annotated[Path, Option(help="The folder to write to, or a file for one image or video.")],
     settings: Settings = None,
     truth: Annotated[Path | None, Option(help="A data set whose true boxes are drawn too, dashed.")] = None,
     tasks: TaskNames = None,
@@ -118,8 +115,9 @@ def visualize(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw the boxes on images or a video."""
-    unreadable = det_lynx.Model(model, settings or ()).visualize(
-        source,
+    sources, settings = _sources_and_settings(source, settings or [])
+    unreadable = det_lynx.Model(model, settings).visualize(
+        sources,
         out=out,
         truth=truth,
         tasks=tasks or (),
@@ -134,7 +132,7 @@ def visualize(
 def evaluate(
     model: ModelPath,
     data: DataPath,
-    out: OutFolder,
+    out: Annotated[Path, Option(help="The folder to write to.")],
     settings: Settings = None,
     split: Annotated[str, Option(help="The split to score.")] = "val",
     overwrite: Overwrite = False,
@@ -241,6 +239,12 @@ def remove_task(model: ModelPath, name: Annotated[str, Argument(metavar="NAME")]
     print(f"Removed {name}.")
 
 
+def _sources_and_settings(first: Path, rest: list[str]) -> tuple[Path | list[Path], list[str]]:
+    """A shell turns photos/*.jpg into many arguments, which arrive among the settings."""
+    paths = {word: Path(word) for word in rest if os.path.lexists(word)}
+    return [first, *paths.values()] if paths else first, [word for word in rest if word not in paths]
+
+
 def _finish(results: Iterable["Result"], out: Path | None) -> None:
     unreadable = sum(result.error is not None for result in results)
     if out:
@@ -254,6 +258,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     speaks = os.environ.get("RANK", "0") == "0"  # of a launcher's processes, only the first
     log.setLevel(logging.INFO if speaks else logging.ERROR)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be printed must not end a run
     try:
         with redirect_stdout(sys.stdout if speaks else io.StringIO()):
             app(arguments, prog_name="det-lynx")

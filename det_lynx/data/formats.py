@@ -79,7 +79,8 @@ def _label_files(files: Sequence[Path]) -> dict[str, list[Path]]:
             [("voc", paired["voc"]), ("yolo", paired["yolo"] if has_class_list else [])],
             key=lambda pair: -len(pair[1]),
         ),
-        ("coco", ending(".json")),
+        # Label Studio puts notes.json in its YOLO exports.
+        ("coco", [file for file in ending(".json") if not (paired["yolo"] and file.name == "notes.json")]),
         # The rest is no sure sign, but its reader can say what is missing.
         ("yolo", paired["yolo"]),
         ("voc", ending(".xml")),

@@ -11,6 +11,7 @@ from det_lynx.detectors.protocol import Detector
 from det_lynx.errors import LynxError
 from det_lynx.inference.ensemble import Ensemble
 from det_lynx.inference.selection import MOST_PAIRS, merge
+from det_lynx.progress import log
 
 
 class _Graph(nn.Module):
@@ -44,6 +45,7 @@ def export(detector: Detector, ensemble: Ensemble, out: Path, threshold: float |
             f"{', '.join(tiled)} cannot be exported: a graph takes one look at an image, and a task that was "
             "learned on tiles needs many. Choose the others with --task."
         )
+    log.info("Tracing the network, which takes about a minute.")
     _ = ensemble.rules  # worked out now, so that the graph holds their result and not the work
     size = detector.identity.preprocessing.size
     write_graph(

@@ -1,7 +1,6 @@
 """Learning one task from labelled images. `learn` and `train` both come here."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +19,10 @@ from det_lynx.evaluation.ap import mean_ap
 from det_lynx.inference.tasks import Task
 from det_lynx.progress import log
 from det_lynx.randomness import seed_of, seeded
-from det_lynx.store.task_file import MAX_CLASSES, TaskFile, TaskInfo
+from det_lynx.store.task_file import TaskFile, TaskInfo
 from det_lynx.training import loop
 from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.learnable import check_learnable, count_boxes
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
 from det_lynx.training.thresholds import USUAL, choose_threshold
@@ -33,21 +33,6 @@ EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base kn
 LEAST_NOVELTY = 0.1
 BASE_WORTH_VIEWS = 60  # what the base knows of a familiar class weighs as much as this many images
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance
-
-
-def count_boxes(samples: Sequence[Sample]) -> Counter[str]:
-    """The boxes of each class that can be learned from."""
-    return Counter(label for one in samples for label in one.objects.take(~one.objects.ignored).labels)
-
-
-def check_learnable(classes: Sequence[str], samples: Sequence[Sample]) -> None:
-    if len(classes) > MAX_CLASSES:
-        raise LynxError(
-            f"A task holds up to {MAX_CLASSES} classes, not {len(classes)}. Divide them among several tasks."
-        )
-    counts = count_boxes(samples)
-    if missing := [name for name in classes if not counts[name]]:
-        raise LynxError(f"The training images have no box of {', '.join(map(repr, missing))} to learn from.")
 
 
 class Examples:

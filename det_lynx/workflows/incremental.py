@@ -24,7 +24,8 @@ from det_lynx.reporting.tables import percent
 from det_lynx.store.run_folder import RunFolder
 from det_lynx.store.task_file import TaskFile
 from det_lynx.training.feature_cache import FeatureCache
-from det_lynx.training.learner import Learner, check_learnable
+from det_lynx.training.learnable import check_learnable
+from det_lynx.training.learner import Learner
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
 from det_lynx.workflows.datasets import DATASETS, open_with_validation, verified_split

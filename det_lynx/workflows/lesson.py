@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import shorten
 
 from det_lynx.config import LearnConfig
-from det_lynx.data.parsing import to_class_name
-from det_lynx.data.records import Sample
-from det_lynx.data.splits import cut_tasks
 from det_lynx.data.tiles import Tiling
 from det_lynx.detectors.protocol import Detector
 from det_lynx.evaluation.ap import mean_of_known
@@ -15,10 +13,11 @@ from det_lynx.inference.tasks import Task
 from det_lynx.progress import log
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.training.feature_cache import FeatureCache
-from det_lynx.training.learner import Learner, check_learnable, count_boxes
+from det_lynx.training.learnable import count_boxes
+from det_lynx.training.learner import Learner
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
-from det_lynx.workflows.datasets import open_with_validation, verified_split
+from det_lynx.workflows.datasets import Material
 
 FEW_BOXES = 10
 
@@ -55,28 +54,6 @@ class Lesson:
         return mean_of_known(outcome.ap_after for outcome in self.classes)
 
 
-@dataclass(frozen=True)
-class Material:
-    classes: list[str]
-    training: Sequence[Sample]
-    validation: Sequence[Sample]
-
-
-def read_material(data: Path, classes: Sequence[str] | None) -> Material:
-    """Everything that can be wrong with the data is found here, before the base is even loaded."""
-    dataset = open_with_validation(data)
-    training, validation = verified_split(dataset, "train"), verified_split(dataset, "val", may_be_empty=True)
-    if classes is None:
-        counts = count_boxes(training)
-        chosen = [name for name in dataset.classes if counts[name]] or list(dataset.classes)
-        if left_out := [name for name in dataset.classes if name not in chosen]:
-            log.warning("Left out, as no training image has a box of them: %s.", ", ".join(left_out))
-    else:
-        [chosen] = cut_tasks(dataset.classes, [[to_class_name(name, "classes") for name in classes]])
-    check_learnable(chosen, training)
-    return Material(chosen, training, validation)
-
-
 def teach(
     folder: ModelFolder,
     detector: Detector,
@@ -92,7 +69,7 @@ def teach(
     processes = Processes(detector.runtime)
     needs = detector.needs(config).union(*(task.tail.needs for task in earlier))
     cache = FeatureCache(detector, needs, config.runtime.cache_gb)
-    log.info("%s: learning %d classes from %d images.", name, len(classes), len(material.training))
+    log.info("%s: learning %s from %d images.", name, shorten(", ".join(classes), 80), len(material.training))
     file = Learner(detector, config, cache, processes).learn(name, classes, material.training)
     path = processes.from_main(
         folder.add(file, detector.base_file, replace=replace) if processes.is_main else folder.path

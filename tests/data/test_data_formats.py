@@ -28,6 +28,12 @@ def test_the_format_that_labels_most_images_wins_and_the_rest_are_counted(tmp_pa
     assert repairs(dataset) == {"possible VOC labels not read": 1, "possible COCO labels not read": 1}
 
 
+def test_a_label_studio_export_needs_no_repair(tmp_path):
+    files = {"classes.txt": "cat", "notes.json": {"info": {}}, "images/a.jpg": SIZE, "labels/a.txt": YOLO_ROW}
+    dataset = open_dataset(write(tmp_path, files))
+    assert (dataset.format, dataset.repairs) == ("yolo", [])
+
+
 def test_linked_folders_are_followed_but_not_in_circles(tmp_path):
     write(tmp_path, {"store/a.jpg": SIZE, "set/Annotations/a.xml": voc()})
     (tmp_path / "set/JPEGImages").symlink_to(tmp_path / "store")

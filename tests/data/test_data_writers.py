@@ -136,7 +136,12 @@ class_names = st.sampled_from(["no", "007", "1.10", "a/b <c>=&", "猫", "# x: y"
 boxes = st.tuples(st.floats(0, 60), st.floats(0, 30), st.floats(0.25, 40), st.floats(0.25, 20)).map(
     lambda box: [box[0], box[1], box[0] + box[2], box[1] + box[3]]
 )
-labelled = st.lists(st.tuples(boxes, class_names, st.booleans()), min_size=1, max_size=4)
+labelled = st.lists(
+    st.tuples(boxes, class_names, st.booleans()),
+    min_size=1,
+    max_size=4,
+    unique_by=lambda row: (*np.round(row[0], 1), row[1]),  # YOLO takes a repeated box for one
+)
 
 
 @pytest.mark.parametrize("format", FORMATS)

@@ -1,10 +1,12 @@
 import json
+import os
 import resource
 import subprocess
 import sys
 from importlib.metadata import version
 
 import pytest
+from PIL import Image
 
 from det_lynx import LynxError
 from det_lynx.cli import main
@@ -43,6 +45,8 @@ def test_every_command_in_turn(lynx, squares, arguments, tmp_path):
     assert [line.split("\t")[:2] for line in lines] == [["image", "class"], ["val0.png", "red"]]
     output("visualize", "copy", squares / "val", "--out", "drawn", *arguments)
     assert len(list((tmp_path / "drawn").iterdir())) == 8
+    two = output("predict", "copy", *sorted(squares.glob("val/val[02].png")), "runtime.engine=torch")
+    assert {line.split("\t")[0] for line in two.splitlines()} == {"image", "val0.png", "val2.png"}
     assert "Zero-shot" in output("evaluate", "copy", squares, "--out", "report", *arguments)
     output("tasks", "remove", "copy", "t")
     assert "red" not in output("tasks", "list", "copy")
@@ -58,6 +62,7 @@ def test_every_command_in_turn(lynx, squares, arguments, tmp_path):
         ),
         ("train --config voc_4task.yaml train.steps=-1", "train.steps: .*greater than or equal to 0"),
         ("train --config voc_4task.yaml data.root=nowhere", "nowhere: no such file"),
+        ("predict {data} nowhere", "is not a model folder"),
         ("train --config voc_4task.yaml data.root={data}", "need 20 classes"),
         ("learn m {data} --name t --classes rde", "no class 'rde'. Did you mean 'red'"),
         ("learn m {data} --name t steps", "Expected a setting"),
@@ -86,6 +91,14 @@ def test_light_commands_never_import_pytorch(command, squares, taught):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "typer" in imported, "torch" in imported) == (0, True, False)
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
+    Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
+    (tmp_path / "a.txt").write_text("0 .5 .5 .5 .5")
+    (tmp_path / "classes.txt").write_text("café", encoding="utf-8")
+    command = [sys.executable, "-m", "det_lynx", "check", tmp_path]
+    assert rb"caf\xe9" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_too_many_classes_are_refused_under_a_memory_cap(squares, tmp_path):

@@ -90,6 +90,15 @@ def test_a_video_gives_a_video(model, tmp_path):
     assert len(list(Video(tmp_path / "drawn/clip.mp4").frames())) == 5
 
 
+def test_one_overlay_goes_to_the_file_that_is_named(model, photos, tmp_path):
+    model.visualize(film(tmp_path / "clip.avi", 2), out=tmp_path / "boxes.mp4")
+    assert len(list(Video(tmp_path / "boxes.mp4").frames())) == 2
+    model.visualize(photos / "val0.png", out=tmp_path / "boxes.jpg")
+    assert Image.open(tmp_path / "boxes.jpg").format == "JPEG"
+    with pytest.raises(LynxError, match="its own source"):
+        model.visualize(photos / "val0.png", out=photos / "val0.png", overwrite=True)
+
+
 def test_a_video_is_read_only_a_few_frames_ahead(model, tmp_path, monkeypatch):
     frames, decoded = Video.frames, []
     monkeypatch.setattr(Video, "frames", lambda self: (decoded.append(1) or frame for frame in frames(self)))
