@@ -33,7 +33,7 @@ from det_lynx.training.learner import Learner
 from det_lynx.training.loop import WARMUP_STEPS, shuffled_batches
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
-from det_lynx.workflows.lesson import Material, read_material
+from det_lynx.workflows.datasets import Material, read_material
 
 # With so few steps to take, one image a step learns more than four.
 LORA_RATE, QUERY_RATE, BIAS_RATE = 1e-3, 2e-3, 1e-2
