@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from det_lynx.data.builder import DatasetBuilder, Label, size_mismatch
+from det_lynx.data.builder import DatasetBuilder, Label
 from det_lynx.data.images import is_image, read_header
 from det_lynx.data.layout import IMAGE_WORDS, LABEL_WORDS, group_by_split, split_called, split_of_folder
 from det_lynx.data.parsing import read_lines, read_xml, to_class_name, to_flag, to_number
 from det_lynx.data.paths import folded, inner_parts, without_image_suffix
 from det_lynx.data.records import Dataset
+from det_lynx.data.voc_sizes import StatedSizes
 from det_lynx.errors import LynxError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -33,6 +34,7 @@ def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
     builder.note_each("label file in no split left out", (xml for xml in xmls if xml not in wanted))
 
     xml_of: dict[Path, Path] = {}
+    sizes = StatedSizes(builder)
     for xml in wanted:
         annotation = read_xml(xml)
         if annotation.tag != "annotation":
@@ -43,7 +45,8 @@ def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
             raise LynxError(f"{xml_of[image]} and {xml} both label {image}. Remove one of them.")
         if folded(xml.stem) not in (folded(image.stem), folded(image.name)):
             builder.note("label file paired with its image by <filename>", xml)
-        _add(builder, xml, annotation, image)
+        _add(builder, sizes, xml, annotation, image)
+    sizes.conclude()
     builder.note_each("image without a label file left out", images.unlabelled(xml_of))
 
     image_of = {xml: image for image, xml in xml_of.items()}
@@ -53,24 +56,12 @@ def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
     )
 
 
-def _add(builder: DatasetBuilder, xml: Path, annotation: Element, image: Path) -> None:
+def _add(builder: DatasetBuilder, sizes: StatedSizes, xml: Path, annotation: Element, image: Path) -> None:
     header = read_header(image)
     objects = enumerate(annotation.iter("object"), 1)
     labels = [_label(element, f"{xml}, object {number}") for number, element in objects]
-    width, height = (_declared(annotation, side) for side in ("width", "height"))
-    if (width, height) != (header.width, header.height):
-        # A box that fits only the declared size shows that the image was shrunk after it was labelled.
-        shrunk = any(_lies_in(one, width, height) and not _lies_in(one, *header[:2]) for one in labels)
-        if shrunk or (header.sideways and width and height):
-            raise size_mismatch(str(xml), (width, height), image, header)
-        builder.note("missing or stale size taken from the image", xml)
+    sizes.check(xml, (_declared(annotation, "width"), _declared(annotation, "height")), image, header, labels)
     builder.add(image, header, labels)
-
-
-def _lies_in(label: Label, width: float, height: float) -> bool:
-    """Whether the box's centre does."""
-    left, top, right, bottom = label.box
-    return left + right <= 2 * width and top + bottom <= 2 * height
 
 
 def _declared(annotation: Element, side: str) -> float:

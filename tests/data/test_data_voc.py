@@ -140,6 +140,29 @@ def test_difficult_objects_are_ignored(tmp_path):
     assert dataset.splits["train"][0].objects.ignored.tolist() == [True, True, False, False, False]
 
 
+def with_stated_size(root, size, objects):
+    """One image for each object."""
+    files = {f"{number}.xml": voc(one, size=size) for number, one in enumerate(objects)}
+    return write(root, files | {name.replace("xml", "jpg"): SIZE for name in files})
+
+
+def test_labels_of_images_that_were_enlarged_are_refused(tmp_path):
+    objects = [voc_object(box=(6, 6, 15, 20))] * 9 + [voc_object(box=(31, 11, 51, 26))]
+    with pytest.raises(LynxError, match=r"0\.xml.*for a 50x25 image.*100x50.*another size"):
+        open_dataset(with_stated_size(tmp_path, (50, 25), objects))
+
+
+@pytest.mark.parametrize(
+    ("size", "last"),
+    [((50, 45), (41, 11, 60, 40)), ((99, 49), (11, 11, 30, 40)), ((50, 100), (11, 11, 30, 40))],
+    ids=["a box passes it", "off by one", "sides swapped"],
+)
+def test_a_stale_size_that_is_smaller_than_the_images_is_repaired(tmp_path, size, last):
+    dataset = open_dataset(with_stated_size(tmp_path, size, [voc_object()] * 11 + [voc_object(box=last)]))
+    assert contents(dataset)["train"]["0.jpg"] == [CAT]
+    assert repairs(dataset) == {"missing or stale size taken from the image": 12}
+
+
 def test_labels_of_a_rotated_photo_must_be_upright(tmp_path):
     Image.new("RGB", SIZE[::-1]).save(tmp_path / "a.jpg", exif=orientation(6))
     assert contents(open_dataset(write(tmp_path, {"a.xml": voc()}))) == {"train": {"a.jpg": [CAT]}}
