@@ -77,6 +77,32 @@ def test_jitter_moves_a_box_with_its_tokens(seed, left, top, mirror):
         assert moved.max() < 0.6
 
 
+@pytest.mark.parametrize(
+    ("boxes", "crowd"),
+    [([], []), ([[0, 0, 0.7, 1]], [True]), ([[0, 0, 0.7, 1], [0.2, 0.3, 0.5, 0.6]], [True, False])],
+    ids=["no objects", "a crowd", "an object in a crowd"],
+)
+def test_proposals_are_not_taught_that_a_crowd_is_background(model, boxes, crowd):
+    from detectron2.utils.events import EventStorage
+
+    detector = model._loaded.detector()
+    tail = detector.new_tail(["red"], model._config)
+    [patches] = tail._patches(detector.trunk([np.zeros((96, 96, 3), np.uint8)], tail.needs))
+    outputs = []
+    tail._body.rpn.rpn_head.register_forward_hook(lambda _, __, output: outputs.append(output))
+    flags = torch.tensor(crowd, dtype=torch.bool)
+    target = Target(torch.tensor(boxes).view(-1, 4), torch.zeros(len(crowd), dtype=torch.long), flags, flags)
+    torch.manual_seed(0)
+    with EventStorage():
+        loss = sum(tail._losses(patches, target))
+    [([finest, *_], _)] = outputs
+    [pushes] = torch.autograd.grad(loss, finest)  # (1, anchors, 12, 12): positive where taught as background
+    inside, outside = pushes[..., 3:9, 3:7], pushes[..., 11]
+    assert (outside > 0).any()
+    assert (inside > 0).any() == (not crowd)
+    assert (inside < 0).any() == (False in crowd)
+
+
 def test_later_tasks_leave_the_base_alone_and_hold_none_of_it(model, squares):
     before = base_path(model).read_bytes()
     later = TaskFile.read(model.learn(squares, name="cool", classes="blue", settings=QUICK).path)

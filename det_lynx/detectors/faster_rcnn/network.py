@@ -16,7 +16,7 @@ from detectron2.modeling.matcher import Matcher
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.modeling.proposal_generator import RPN, StandardRPNHead
 from detectron2.modeling.roi_heads import FastRCNNConvFCHead
-from detectron2.structures import Boxes
+from detectron2.structures import Boxes, Instances, pairwise_ioa
 from torch import Tensor, nn
 
 from det_lynx.config import NetworkSettings
@@ -26,6 +26,7 @@ STRIDES = {"p3": 8, "p4": 16, "p5": 32, "p6": 64}
 POOLED_LEVELS, POOLED_SIDE = ("p3", "p4", "p5"), 7
 ANCHOR_STRIDES, ANCHOR_SHAPES = (3.2, 4.8), (0.5, 1, 2)
 TRAINING_REGIONS = 64  # an image
+BACKGROUND, NOT_DRAWN = 0, -1  # Detectron2's labels for anchors
 
 warnings.filterwarnings("ignore", "torch.meshgrid: in an upcoming release")  # Detectron2's anchors raise it
 
@@ -57,6 +58,19 @@ class Pyramid(Backbone):
         return {name: level(narrow).float() for name, level in self.levels.items()}
 
 
+class ProposalNetwork(RPN):
+    """Detectron2's, which would take a crowd for background. True objects need a boolean field `crowd`."""
+
+    def label_and_sample_anchors(
+        self, anchors: list[Boxes], gt_instances: list[Instances]
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        labels, boxes = super().label_and_sample_anchors(anchors, [one[~one.crowd] for one in gt_instances])
+        for drawn, objects in zip(labels, gt_instances, strict=True):
+            in_crowd = (pairwise_ioa(objects.gt_boxes[objects.crowd], Boxes.cat(anchors)) > 0.5).any(dim=0)
+            drawn[in_crowd & (drawn == BACKGROUND)] = NOT_DRAWN
+        return labels, boxes
+
+
 class Body(nn.Module):
     """All that has no pretrained weights and names no class."""
 
@@ -69,7 +83,7 @@ class Body(nn.Module):
             aspect_ratios=[ANCHOR_SHAPES],
             strides=strides,
         )
-        self.rpn = RPN(
+        self.rpn = ProposalNetwork(
             in_features=list(STRIDES),
             head=StandardRPNHead(in_channels=shape.channels, num_anchors=anchors.num_anchors[0]),
             anchor_generator=anchors,

@@ -156,12 +156,11 @@ class FasterRcnnTail:
 
     def _losses(self, patches: Tensor, target: Target) -> list[Tensor]:
         levels = self._levels(patches)
-        objects = Instances(
-            self._canvas.image_sizes[0], gt_boxes=Boxes(target.boxes * self._side), gt_classes=target.classes
-        )
-        [proposals], first = self._body.rpn.train()(self._canvas, levels, [objects[~target.crowd]])
+        true, [size] = Boxes(target.boxes * self._side), self._canvas.image_sizes
+        objects = Instances(size, gt_boxes=true, gt_classes=target.classes, crowd=target.crowd)
+        [proposals], first = self._body.rpn.train()(self._canvas, levels, [objects])
         # Detectron2 would take an ignored object for background, so no region on one is drawn.
-        regions, true = proposals.proposal_boxes, objects.gt_boxes
+        regions = proposals.proposal_boxes
         overlaps = pairwise_ioa(true, regions).where(target.crowd[:, None], pairwise_iou(true, regions))
         ignored, hit = ((overlaps[which] > 0.5).any(dim=0) for which in (target.ignored, ~target.ignored))
         drawn = self._heads.label_and_sample_proposals(
