@@ -258,7 +258,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.handlers, log.propagate = [logging.StreamHandler()], False
     speaks = os.environ.get("RANK", "0") == "0"  # of a launcher's processes, only the first
     log.setLevel(logging.INFO if speaks else logging.ERROR)
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be printed must not end a run
     try:
         with redirect_stdout(sys.stdout if speaks else io.StringIO()):

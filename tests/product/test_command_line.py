@@ -93,12 +93,17 @@ def test_light_commands_never_import_pytorch(command, squares, taught):
     assert (done.returncode, "typer" in imported, "torch" in imported) == (0, True, False)
 
 
-def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path):
+@pytest.mark.parametrize(
+    "terminal",
+    [{"PYTHONIOENCODING": "ascii"}, {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONIOENCODING": ""}],
+    ids=["encoding", "locale"],
+)
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out(tmp_path, terminal):
     Image.new("RGB", (9, 9)).save(tmp_path / "a.png")
     (tmp_path / "a.txt").write_text("0 .5 .5 .5 .5")
     (tmp_path / "classes.txt").write_text("café", encoding="utf-8")
     command = [sys.executable, "-m", "det_lynx", "check", tmp_path]
-    assert rb"caf\xe9" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"caf\xe9" in subprocess.check_output(command, env=os.environ | terminal)
 
 
 def test_too_many_classes_are_refused_under_a_memory_cap(squares, tmp_path):
