@@ -16,8 +16,8 @@ from pathlib import Path
 from common import LYNX, cost_of, parser_for, print_table
 
 from det_lynx import Model
-from det_lynx.data.images import load_image
-from det_lynx.data.video import video_writer
+from det_lynx.data.media.images import load_image
+from det_lynx.data.media.video import video_writer
 from det_lynx.workflows.datasets import open_with_validation, verified_split
 
 HERE = Path(__file__).parent

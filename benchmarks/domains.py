@@ -17,7 +17,7 @@ from common import map50, parser_for, print_table
 from PIL import Image, ImageEnhance, ImageFilter
 
 from det_lynx.config import LearnConfig, RuntimeSettings
-from det_lynx.data.images import load_image
+from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects, Sample
 from det_lynx.detectors.bases import open_detector
 from det_lynx.evaluation.ap import Curve, class_curves

@@ -20,7 +20,7 @@ from torch import Tensor, nn
 
 from det_lynx.config import LearnConfig, prompt_for
 from det_lynx.config_files import load_config
-from det_lynx.data.images import load_image
+from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects, Sample
 from det_lynx.detectors.bases import open_detector
 from det_lynx.detectors.losses import detection_loss

@@ -9,11 +9,11 @@ from pathlib import Path
 from common import parser_for
 from PIL import Image
 
-from det_lynx.data.formats import open_dataset
-from det_lynx.data.images import load_image
+from det_lynx.data.formats.opening import open_dataset
+from det_lynx.data.formats.writers import open_writer
+from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects, Sample
 from det_lynx.data.tiles import Window
-from det_lynx.data.writers import open_writer
 from det_lynx.prefetch import batches
 
 ACROSS = 4

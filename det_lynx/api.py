@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from det_lynx.config import ClassifyConfig, LearnConfig, RunConfig, RuntimeSettings
 from det_lynx.config_files import Overrides, load_config
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.opening import open_dataset
+from det_lynx.data.formats.writers import check_writable, open_writer
+from det_lynx.data.media.sources import Input, Source, open_source
 from det_lynx.data.paths import absolute
 from det_lynx.data.records import Objects, Repair, Result
-from det_lynx.data.sources import Input, Source, open_source
-from det_lynx.data.writers import check_writable, open_writer
 from det_lynx.detectors.base_file import find_base_file
 from det_lynx.errors import LynxError
 from det_lynx.progress import log
@@ -220,7 +220,7 @@ class Model:
         data: Path | str, *, format: str, out: Path | str, split: str | None = None, overwrite: bool = False
     ) -> list[Repair]:
         """Write a data set in another format. Returns what was repaired or could not be kept."""
-        from det_lynx.data.convert import convert_dataset
+        from det_lynx.data.formats.convert import convert_dataset
 
         dataset = open_dataset(Path(data))
         return dataset.repairs + convert_dataset(

@@ -8,7 +8,7 @@ import yaml
 from pydantic import ValidationError
 
 from det_lynx.config import Settings, describe_problems, overridden
-from det_lynx.data.parsing import read_yaml
+from det_lynx.data.formats.parsing import read_yaml
 from det_lynx.errors import LynxError
 
 Overrides = Mapping[str, Any] | Iterable[str]  # {"train.steps": 100}, or ["train.steps=100"]

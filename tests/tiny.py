@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 from safetensors.numpy import save_file
 
+from det_lynx.data.formats.writers import open_writer
 from det_lynx.data.records import Objects, Sample
-from det_lynx.data.writers import open_writer
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 60), "blue": (40, 60, 230), "yellow": (235, 220, 40)}
 

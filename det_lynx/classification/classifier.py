@@ -11,8 +11,8 @@ from det_lynx.classification.method import File, Method
 from det_lynx.classification.running_sums import RunningSums
 from det_lynx.classification.separate import Separate
 from det_lynx.classification.summed import Plan, Summed
+from det_lynx.data.media.sources import Frame, Unreadable
 from det_lynx.data.records import Objects
-from det_lynx.data.sources import Frame, Unreadable
 from det_lynx.errors import LynxError
 from det_lynx.prefetch import batches, prefetched
 

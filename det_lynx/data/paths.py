@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from det_lynx.data.images import is_image
+from det_lynx.data.media.images import is_image
 from det_lynx.errors import LynxError
 
 

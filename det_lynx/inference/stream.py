@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from det_lynx.backbones.identity import Pixels
+from det_lynx.data.media.sources import Frame, Unreadable
 from det_lynx.data.records import Objects
-from det_lynx.data.sources import Frame, Unreadable
 from det_lynx.data.tiles import Window
 from det_lynx.detectors.protocol import Detector, Prediction
 from det_lynx.inference.ensemble import Ensemble

@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from det_lynx.data.images import load_image
+from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects, Sample
 from det_lynx.evaluation.ap import Curve
 from det_lynx.evaluation.mistakes import Confusion, Tally, confident, tally

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save
 from det_lynx.backbones.engines import Features, FeatureSource
 from det_lynx.backbones.identity import Pixels
 from det_lynx.data.augment import View
-from det_lynx.data.images import load_image
+from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects
 from det_lynx.files import cache_folder, write_atomically
 from det_lynx.prefetch import batches, prefetched

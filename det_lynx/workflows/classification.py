@@ -18,8 +18,8 @@ from det_lynx.classification.running_sums import Sums
 from det_lynx.classification.summed import check_basis
 from det_lynx.config import ClassifyConfig
 from det_lynx.data.augment import View
-from det_lynx.data.class_folders import fetch_cifar100, open_class_folders, shuffled_tasks
-from det_lynx.data.images import load_image
+from det_lynx.data.formats.class_folders import fetch_cifar100, open_class_folders, shuffled_tasks
+from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Sample
 from det_lynx.data.splits import images_of, named_tasks, with_validation
 from det_lynx.errors import LynxError

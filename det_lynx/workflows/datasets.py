@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from det_lynx.data.formats import open_dataset, verify_images
-from det_lynx.data.parsing import to_class_name
+from det_lynx.data.formats.opening import open_dataset, verify_images
+from det_lynx.data.formats.parsing import to_class_name
 from det_lynx.data.records import Dataset, Sample
 from det_lynx.data.splits import cut_tasks, with_validation
 from det_lynx.data.summary import Summary, summarise

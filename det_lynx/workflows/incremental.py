@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from det_lynx.config import DataSettings, RunConfig
-from det_lynx.data.download import fetch_voc2012
+from det_lynx.data.provided.download import fetch_voc2012
+from det_lynx.data.provided.synthetic import generate_demo
 from det_lynx.data.records import Sample
 from det_lynx.data.splits import images_of, named_tasks
-from det_lynx.data.synthetic import generate_demo
 from det_lynx.detectors.bases import open_detector
 from det_lynx.detectors.protocol import Detector
 from det_lynx.evaluation.ap import mean_ap

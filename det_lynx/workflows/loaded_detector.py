@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from det_lynx.config import LearnConfig, prompt_for
-from det_lynx.data.sources import Source
+from det_lynx.data.media.sources import Source
 from det_lynx.detectors.bases import open_detector
 from det_lynx.detectors.protocol import Detector
 from det_lynx.errors import LynxError

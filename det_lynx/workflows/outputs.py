@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from det_lynx.data.formats.writers import Writer, check_writable
+from det_lynx.data.media.sources import VIDEO_SUFFIXES, Frame, Source, Unreadable
 from det_lynx.data.paths import output_path, output_paths
 from det_lynx.data.records import Objects, Result, Sample
-from det_lynx.data.sources import VIDEO_SUFFIXES, Frame, Source, Unreadable
-from det_lynx.data.writers import Writer, check_writable
 from det_lynx.errors import LynxError
 from det_lynx.files import replacing
 from det_lynx.progress import log
@@ -48,7 +48,7 @@ class Overlays:
     def save(self, found: Found, classes: Sequence[str], truths: dict[Path, Objects]) -> Iterator[Result]:
         with ExitStack() as stack:
             if self._file and self._fps:
-                from det_lynx.data.video import video_writer  # OpenCV is slow to import
+                from det_lynx.data.media.video import video_writer  # OpenCV is slow to import
 
                 add_frame = stack.enter_context(video_writer(self._file, self._fps))
             for frame, objects in found:

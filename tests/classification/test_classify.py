@@ -15,7 +15,7 @@ from PIL import Image
 from det_lynx import LynxError, Model
 from det_lynx.config import RECIPES, ClassifyConfig
 from det_lynx.config_files import load_config
-from det_lynx.data.class_folders import fetch_cifar100, open_class_folders, shuffled_tasks
+from det_lynx.data.formats.class_folders import fetch_cifar100, open_class_folders, shuffled_tasks
 from det_lynx.store.run_folder import RunFolder
 from det_lynx.store.task_file import TaskFile
 

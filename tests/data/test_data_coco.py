@@ -3,7 +3,7 @@ import json
 import pytest
 from label_fixtures import CAT, SIZE, coco, contents, repairs, write
 
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.opening import open_dataset
 from det_lynx.errors import LynxError
 
 

@@ -7,7 +7,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from det_lynx.data.download import fetch_voc2012
+from det_lynx.data.provided.download import fetch_voc2012
 from det_lynx.errors import LynxError
 
 MEMBERS = [

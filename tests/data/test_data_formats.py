@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 from label_fixtures import SIZE, YOLO_ROW, coco, repairs, voc, write
 
-from det_lynx.data import parsing
-from det_lynx.data.formats import open_dataset, verify_images
+from det_lynx.data.formats import parsing
+from det_lynx.data.formats.opening import open_dataset, verify_images
 from det_lynx.data.summary import Summary, summarise
 from det_lynx.errors import LynxError
 
@@ -65,7 +65,7 @@ def test_summary(tmp_path):
 
 OPEN_UNDER_A_MEMORY_CAP = """
 import resource, sys
-from det_lynx.data.formats import LynxError, open_dataset
+from det_lynx.data.formats.opening import LynxError, open_dataset
 resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
 resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
 for folder in sys.argv[1:]:

@@ -3,7 +3,7 @@ import pytest
 from label_fixtures import orientation
 from PIL import Image, ImageFile, ImageOps
 
-from det_lynx.data.images import load_image, read_header, verify_image
+from det_lynx.data.media.images import load_image, read_header, verify_image
 from det_lynx.errors import LynxError
 
 GREY = np.tile(np.arange(0, 256, 8, dtype=np.uint8), (16, 1))

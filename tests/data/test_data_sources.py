@@ -3,8 +3,8 @@ import pytest
 from label_fixtures import SIZE, write
 from PIL import Image
 
-from det_lynx.data.sources import Frame, Unreadable, open_source
-from det_lynx.data.video import video_writer
+from det_lynx.data.media.sources import Frame, Unreadable, open_source
+from det_lynx.data.media.video import video_writer
 from det_lynx.errors import LynxError
 
 COLOURS = [(200, 30, 30), (30, 200, 30), (30, 30, 200)]

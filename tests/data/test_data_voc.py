@@ -2,7 +2,7 @@ import pytest
 from label_fixtures import CAT, SIZE, contents, orientation, repairs, voc, voc_object, write
 from PIL import Image
 
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.opening import open_dataset
 from det_lynx.errors import LynxError
 
 

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from label_fixtures import CAT, SIZE, contents, write
 from pycocotools.coco import COCO
 
-from det_lynx.data.convert import convert_dataset
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.convert import convert_dataset
+from det_lynx.data.formats.opening import open_dataset
+from det_lynx.data.formats.writers import open_writer
 from det_lynx.data.paths import output_path
 from det_lynx.data.records import Dataset, Objects, Sample
-from det_lynx.data.writers import open_writer
 from det_lynx.errors import LynxError
 
 FORMATS = ["coco", "voc", "yolo"]

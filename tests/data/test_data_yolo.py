@@ -1,7 +1,7 @@
 import pytest
 from label_fixtures import CAT, SIZE, YOLO_ROW, contents, repairs, write
 
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.opening import open_dataset
 from det_lynx.errors import LynxError
 
 BOTH_SPLITS = {"train": {"a.jpg": [CAT]}, "val": {"b.jpg": [CAT]}}

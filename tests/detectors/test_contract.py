@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 from det_lynx import LynxError, Model
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.opening import open_dataset
 from det_lynx.detectors.protocol import Example, Target
 from det_lynx.evaluation.mistakes import tally
 from det_lynx.store.task_file import TaskFile

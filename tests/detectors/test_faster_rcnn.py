@@ -19,7 +19,7 @@ from det_lynx.adapters.adapt import Adapters
 from det_lynx.backbones.hub import find_checkpoint
 from det_lynx.backbones.vit import Vit
 from det_lynx.config import AdapterSettings
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.opening import open_dataset
 from det_lynx.detectors.faster_rcnn.jitter import jitter
 from det_lynx.detectors.protocol import Target
 from det_lynx.store.model_folder import ModelFolder

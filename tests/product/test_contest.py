@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import settings as examples
 from hypothesis import strategies as st
 
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.opening import open_dataset
 from det_lynx.detectors.protocol import Prediction
 from det_lynx.inference.contest import WEIGHT, Contest
 from det_lynx.inference.tasks import Task

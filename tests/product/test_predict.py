@@ -11,8 +11,8 @@ from PIL import Image
 from torchvision.ops import batched_nms
 
 from det_lynx import LynxError
-from det_lynx.data.formats import open_dataset
-from det_lynx.data.video import Video, video_writer
+from det_lynx.data.formats.opening import open_dataset
+from det_lynx.data.media.video import Video, video_writer
 from det_lynx.detectors.protocol import Prediction
 from det_lynx.inference.selection import select, suppress
 

@@ -13,7 +13,7 @@ from safetensors.numpy import save_file
 
 from det_lynx import LynxError, Model
 from det_lynx.data.boxes import iou
-from det_lynx.data.formats import open_dataset
+from det_lynx.data.formats.opening import open_dataset
 from det_lynx.data.tiles import Tiling
 from det_lynx.inference.gate import Gate
 from det_lynx.inference.tasks import Task

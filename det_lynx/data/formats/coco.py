@@ -5,9 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from det_lynx.data.builder import DatasetBuilder, Label, size_mismatch
-from det_lynx.data.images import read_header
-from det_lynx.data.layout import (
+from det_lynx.data.formats.builder import DatasetBuilder, Label, size_mismatch
+from det_lynx.data.formats.layout import (
     LABEL_WORDS,
     group_by_split,
     split_called,
@@ -15,7 +14,8 @@ from det_lynx.data.layout import (
     split_of_folder,
     words,
 )
-from det_lynx.data.parsing import read_json, to_class_name, to_flag, to_number
+from det_lynx.data.formats.parsing import read_json, to_class_name, to_flag, to_number
+from det_lynx.data.media.images import read_header
 from det_lynx.data.paths import Finder, inner_parts
 from det_lynx.data.records import Dataset
 from det_lynx.errors import LynxError

@@ -12,11 +12,11 @@ from pathlib import Path, PurePosixPath
 from typing import ClassVar, Self
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from det_lynx.data.parsing import to_class_name
+from det_lynx.data.formats.parsing import to_class_name
+from det_lynx.data.formats.voc import CORNERS
+from det_lynx.data.formats.yolo import CLASS_LIST_NAME, find_class_list
 from det_lynx.data.paths import output_path, output_paths
 from det_lynx.data.records import Sample
-from det_lynx.data.voc import CORNERS
-from det_lynx.data.yolo import CLASS_LIST_NAME, find_class_list
 from det_lynx.errors import LynxError
 from det_lynx.files import replacing, write_atomically
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from det_lynx.data.builder import DatasetBuilder
-from det_lynx.data.coco import read_coco
-from det_lynx.data.images import is_image, verify_image
+from det_lynx.data.formats.builder import DatasetBuilder
+from det_lynx.data.formats.coco import read_coco
+from det_lynx.data.formats.voc import read_voc
+from det_lynx.data.formats.yolo import may_list_classes, read_yolo
+from det_lynx.data.media.images import is_image, verify_image
 from det_lynx.data.paths import absolute, folded, visible_files
 from det_lynx.data.records import Dataset, Sample
-from det_lynx.data.voc import read_voc
-from det_lynx.data.yolo import may_list_classes, read_yolo
 from det_lynx.errors import LynxError
 
 _READERS = {"voc": read_voc, "yolo": read_yolo, "coco": read_coco}

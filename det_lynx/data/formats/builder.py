@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from det_lynx.data.images import Header
-from det_lynx.data.layout import SPLITS
+from det_lynx.data.formats.layout import SPLITS
+from det_lynx.data.media.images import Header
 from det_lynx.data.paths import relative_names
 from det_lynx.data.records import Dataset, Objects, Repair, Sample
 from det_lynx.errors import LynxError

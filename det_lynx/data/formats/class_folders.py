@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock
 
-from det_lynx.data.images import is_image, read_header
-from det_lynx.data.layout import split_called
-from det_lynx.data.parsing import to_class_name
+from det_lynx.data.formats.layout import split_called
+from det_lynx.data.formats.parsing import to_class_name
+from det_lynx.data.media.images import is_image, read_header
 from det_lynx.data.paths import absolute, visible_files
 from det_lynx.data.records import Dataset, Objects, Sample
 from det_lynx.errors import LynxError

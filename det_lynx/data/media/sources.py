@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from det_lynx.data.images import is_image, load_image
+from det_lynx.data.media.images import is_image, load_image
 from det_lynx.data.paths import absolute, relative_names, visible_files
 from det_lynx.errors import LynxError
 
 if TYPE_CHECKING:
-    from det_lynx.data.video import Video
+    from det_lynx.data.media.video import Video
 
 VIDEO_SUFFIXES = frozenset(
     {".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv"}
@@ -106,7 +106,7 @@ def _is_video(item: _Item) -> bool:
 
 
 def _open_video(path: Path) -> "Video":
-    from det_lynx.data.video import Video  # OpenCV is slow to import, and only video needs it
+    from det_lynx.data.media.video import Video  # OpenCV is slow to import, and only video needs it
 
     return Video(path)
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from det_lynx.data.builder import DatasetBuilder, Label
-from det_lynx.data.images import Header, is_image, read_header
-from det_lynx.data.layout import IMAGE_WORDS, group_by_split, split_called, split_of_folder
-from det_lynx.data.parsing import read_lines, read_yaml, to_class_name, to_number
+from det_lynx.data.formats.builder import DatasetBuilder, Label
+from det_lynx.data.formats.layout import IMAGE_WORDS, group_by_split, split_called, split_of_folder
+from det_lynx.data.formats.parsing import read_lines, read_yaml, to_class_name, to_number
+from det_lynx.data.media.images import Header, is_image, read_header
 from det_lynx.data.paths import Finder, folded, visible_files
 from det_lynx.data.records import Dataset
 from det_lynx.errors import LynxError

@@ -9,10 +9,10 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from det_lynx.data.images import is_image
+from det_lynx.data.formats.writers import check_writable, is_json_file, open_writer, writing_to
+from det_lynx.data.media.images import is_image
 from det_lynx.data.paths import folded, inner_parts, output_path, visible_files, without_image_suffix
 from det_lynx.data.records import Dataset, Repair, Sample
-from det_lynx.data.writers import check_writable, is_json_file, open_writer, writing_to
 from det_lynx.errors import LynxError
 from det_lynx.files import replacing, write_atomically
 

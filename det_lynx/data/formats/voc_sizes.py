@@ -6,8 +6,8 @@ Only where the boxes lie can show which it is.
 from collections.abc import Sequence
 from pathlib import Path
 
-from det_lynx.data.builder import DatasetBuilder, Label, size_mismatch
-from det_lynx.data.images import Header
+from det_lynx.data.formats.builder import DatasetBuilder, Label, size_mismatch
+from det_lynx.data.media.images import Header
 from det_lynx.errors import LynxError
 
 _LEAST_GROWTH = 1.05  # below it, boxes that are right would seldom pass the stated size either

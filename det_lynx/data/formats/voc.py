@@ -6,13 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from det_lynx.data.builder import DatasetBuilder, Label
-from det_lynx.data.images import is_image, read_header
-from det_lynx.data.layout import IMAGE_WORDS, LABEL_WORDS, group_by_split, split_called, split_of_folder
-from det_lynx.data.parsing import read_lines, read_xml, to_class_name, to_flag, to_number
+from det_lynx.data.formats.builder import DatasetBuilder, Label
+from det_lynx.data.formats.layout import (
+    IMAGE_WORDS,
+    LABEL_WORDS,
+    group_by_split,
+    split_called,
+    split_of_folder,
+)
+from det_lynx.data.formats.parsing import read_lines, read_xml, to_class_name, to_flag, to_number
+from det_lynx.data.formats.voc_sizes import StatedSizes
+from det_lynx.data.media.images import is_image, read_header
 from det_lynx.data.paths import folded, inner_parts, without_image_suffix
 from det_lynx.data.records import Dataset
-from det_lynx.data.voc_sizes import StatedSizes
 from det_lynx.errors import LynxError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

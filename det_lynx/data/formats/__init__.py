@@ -1,0 +1,1 @@
+"""Label formats: reading, writing and converting them."""
