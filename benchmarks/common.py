@@ -9,12 +9,10 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from det_lynx.data.records import Objects, Sample
 from det_lynx.evaluation.ap import class_curves, mean_ap
-
-Value = TypeVar("Value")
 
 LYNX = (sys.executable, "-m", "det_lynx")
 # A child's peak starts at its parent's size, so a small process stands between the benchmark and the command.
@@ -32,7 +30,7 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
 
 
-def timed(action: Callable[..., Value], *arguments: object) -> tuple[float, Value]:
+def timed[Value](action: Callable[..., Value], *arguments: object) -> tuple[float, Value]:
     started = time.perf_counter()
     value = action(*arguments)
     return time.perf_counter() - started, value

@@ -4,6 +4,7 @@ python benchmarks/mosaic.py DATA OUT
 """
 
 from dataclasses import replace
+from itertools import batched
 from pathlib import Path
 
 from common import parser_for
@@ -14,7 +15,6 @@ from det_lynx.data.formats.writers import open_writer
 from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects, Sample
 from det_lynx.data.tiles import Window
-from det_lynx.prefetch import batches
 
 ACROSS = 4
 
@@ -30,7 +30,7 @@ def main() -> None:
         samples = dataset.splits[split]
         width, height = max(one.width for one in samples), max(one.height for one in samples)
         with open_writer("voc", arguments.out / split, dataset.classes) as writer:
-            for number, group in enumerate(batches(samples, ACROSS**2)):
+            for number, group in enumerate(batched(samples, ACROSS**2)):
                 canvas, parts = Image.new("RGB", (ACROSS * width, ACROSS * height), "grey"), []
                 for place, sample in enumerate(group):
                     left, top = place % ACROSS * width, place // ACROSS * height

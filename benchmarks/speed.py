@@ -9,6 +9,7 @@ to every contestant: runtime.device=cuda is the GPU mode, and runtime.precision=
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from itertools import batched
 from pathlib import Path
 from statistics import median
 
@@ -21,7 +22,6 @@ from det_lynx.config import LearnConfig
 from det_lynx.config_files import load_config
 from det_lynx.data.records import Objects
 from det_lynx.hardware import Runtime
-from det_lynx.prefetch import batches
 from det_lynx.workflows.datasets import open_with_validation, verified_split
 
 Contestant = Callable[[Sequence[Path]], Iterable[Objects]]
@@ -73,7 +73,7 @@ def main() -> None:
     for name in contestants:  # compiles, and fills caches
         run(name, [samples[0].path])
         run(name, [samples[0].path] * 2)
-    for group in batches([sample.path for sample in samples], -(-len(samples) // ROUNDS)):
+    for group in batched([sample.path for sample in samples], -(-len(samples) // ROUNDS)):
         for name in contestants:
             seconds, boxes = run(name, group)
             in_bulk[name].append(seconds / len(group))

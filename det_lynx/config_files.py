@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -12,10 +12,9 @@ from det_lynx.data.formats.parsing import read_yaml
 from det_lynx.errors import LynxError
 
 Overrides = Mapping[str, Any] | Iterable[str]  # {"train.steps": 100}, or ["train.steps=100"]
-Config = TypeVar("Config", bound=Settings)
 
 
-def load_config(
+def load_config[Config: Settings](
     kind: type[Config], overrides: Overrides, *, file: Path | str | None = None, start: Settings | None = None
 ) -> Config:
     values = _read(_find(Path(file))) if file else start.model_dump(exclude_unset=True) if start else {}

@@ -3,21 +3,12 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
-from typing import TypeVar
-
-Item = TypeVar("Item")
+from itertools import batched
 
 
-def batches(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch
-
-
-def prefetched(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
+def prefetched[Item](items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
     """Yield `items` in order while a thread works at most `depth` items ahead. Errors surface in order."""
-    source = batches(items, 1)
+    source = batched(items, 1)
     with ThreadPoolExecutor(1) as thread:
         ahead = deque(thread.submit(next, source, None) for _ in range(depth))
         while batch := ahead.popleft().result():

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from typing import TypeVar
 
 import torch
 from torch import nn
@@ -10,8 +9,6 @@ from torch import nn
 from det_lynx.adapters.factors import Factors, factorise
 from det_lynx.adapters.layers import FullLinear, LowRankLinear, SpectralConv, SpectralLinear
 from det_lynx.config import AdapterSettings, TrainSettings
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def is_wide_linear(layer: nn.Module) -> bool:
@@ -30,7 +27,9 @@ def adapter_rates(settings: TrainSettings) -> dict[str, float]:
     }
 
 
-def with_layers(module: Module, replacement: Callable[[nn.Module], nn.Module | None]) -> Module:
+def with_layers[Module: nn.Module](
+    module: Module, replacement: Callable[[nn.Module], nn.Module | None]
+) -> Module:
     """A module like `module`, with a layer replaced wherever `replacement` gives one.
 
     It shares every other tensor and changes none, so tasks cannot affect each other, and switching between
@@ -44,7 +43,7 @@ def with_layers(module: Module, replacement: Callable[[nn.Module], nn.Module | N
     return changed
 
 
-def merged(module: Module) -> Module:
+def merged[Module: nn.Module](module: Module) -> Module:
     """With plain layers in place of the spectral linear ones: faster, but each has a weight of its own."""
     return with_layers(module, lambda layer: layer.as_linear() if type(layer) is SpectralLinear else None)
 
@@ -57,7 +56,7 @@ class Adapters:
         self._normalise = normalise
         self._factors: dict[nn.Module, Factors] = {}
 
-    def adapt(
+    def adapt[Module: nn.Module](
         self, module: Module, settings: AdapterSettings, wanted: Callable[[nn.Module], bool] = is_wide_linear
     ) -> Module:
         """A module like `module`, with new adapters on the `wanted` layers."""

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import batched
 from pathlib import Path
 from typing import Protocol
 
@@ -15,7 +16,6 @@ from torch import Tensor, nn
 from det_lynx.backbones.identity import BaseIdentity, Pixels
 from det_lynx.files import cache_folder, replacing
 from det_lynx.hardware import Runtime, import_onnxruntime, import_openvino
-from det_lynx.prefetch import batches
 from det_lynx.progress import log
 
 Features = dict[str, Tensor]  # a trunk's outputs for one view, with no batch axis
@@ -41,7 +41,7 @@ class Trunk:
 
     def __call__(self, views: Iterable[Pixels]) -> Iterator[Sequence[Tensor]]:
         """Each view's outputs. They may be the engine's own buffers, which the next view's overwrite."""
-        for batch in batches(views, self._runtime.batch_size):
+        for batch in batched(views, self._runtime.batch_size):
             pixels = torch.from_numpy(np.stack(batch)).to(self._runtime.device)
             yield from zip(*self._engine(pixels), strict=True)
 

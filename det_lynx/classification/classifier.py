@@ -1,6 +1,7 @@
 """Task files as a classifier that is ready to run."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import batched
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from det_lynx.classification.summed import Plan, Summed
 from det_lynx.data.media.sources import Frame, Unreadable
 from det_lynx.data.records import Objects
 from det_lynx.errors import LynxError
-from det_lynx.prefetch import batches, prefetched
+from det_lynx.prefetch import prefetched
 
 
 def method_on(backbone: Backbone) -> Method:
@@ -63,7 +64,7 @@ class Classifier:
     ) -> Iterator[tuple[Frame | Unreadable, Objects]]:
         """Each frame with its best class among `tasks`, as an object that fills it."""
         backbone, excluded = self._backbone, torch.tensor([task not in tasks for task in self.tasks])
-        for batch in batches(prefetched(iter(frames)), backbone.runtime.batch_size):
+        for batch in batched(prefetched(iter(frames)), backbone.runtime.batch_size):
             images = [frame.image for frame in batch if isinstance(frame, Frame)]
             views = list(map(backbone.identity.preprocessing.pixels, images))
             rows = iter(self.scores(backbone.trunk(views, self.needs)) if views else ())

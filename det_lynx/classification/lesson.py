@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import batched
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +13,6 @@ from det_lynx.classification.backbone import FROZEN, INPUTS, Encoder
 from det_lynx.config import ClassifierTraining
 from det_lynx.data.augment import View
 from det_lynx.data.records import Sample
-from det_lynx.prefetch import batches
 from det_lynx.progress import track
 from det_lynx.training import loop
 from det_lynx.training.feature_cache import FeatureCache
@@ -40,7 +40,7 @@ class Reader:
         """(len(views), D) on the CPU. With no encoder, they are the frozen backbone's."""
 
         def own() -> Iterator[Tensor]:
-            for batch in batches(track(self.processes.share(views), description), self.batch_size):
+            for batch in batched(track(self.processes.share(views), description), self.batch_size):
                 yield encoder(self.stacked(batch, INPUTS)) if encoder else self.stacked(batch, FROZEN)
 
         return torch.cat(self.processes.gather([part.cpu() for part in own()]))

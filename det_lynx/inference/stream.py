@@ -1,6 +1,7 @@
 """Running tasks over any number of frames in constant memory, with one trunk pass for all tasks."""
 
 from collections.abc import Iterable, Iterator
+from itertools import batched
 from typing import NamedTuple
 
 from det_lynx.backbones.identity import Pixels
@@ -10,7 +11,7 @@ from det_lynx.data.tiles import Window
 from det_lynx.detectors.protocol import Detector, Prediction
 from det_lynx.inference.ensemble import Ensemble
 from det_lynx.inference.tasks import Task
-from det_lynx.prefetch import batches, prefetched
+from det_lynx.prefetch import prefetched
 
 
 class _Look(NamedTuple):
@@ -26,7 +27,7 @@ def detect(
     tasks, needs, batch_size = ensemble.tasks, ensemble.needs, detector.runtime.batch_size
     predictions: dict[Task, dict[Window, Prediction]] = {task: {} for task in tasks}
     items = prefetched(_looks_then_frame(detector, ensemble, frames), batch_size + 2)
-    for batch in batches(items, 2 * batch_size):
+    for batch in batched(items, 2 * batch_size):
         features = iter(detector.trunk([item.pixels for item in batch if isinstance(item, _Look)], needs))
         for item in batch:
             if isinstance(item, _Look):

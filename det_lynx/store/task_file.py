@@ -4,13 +4,12 @@ import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Generic, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
-from typing_extensions import TypeVar
 
 from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import ClassifierSettings, Settings, TailSettings, describe_problems
@@ -49,11 +48,8 @@ class ClassifierInfo(Settings):
     settings: ClassifierSettings
 
 
-Info = TypeVar("Info", TaskInfo, ClassifierInfo, default=TaskInfo)
-
-
 @dataclass(frozen=True)
-class TaskFile(Generic[Info]):
+class TaskFile[Info: (TaskInfo, ClassifierInfo) = TaskInfo]:
     info: Info
     tensors: dict[str, np.ndarray]
 

@@ -6,7 +6,7 @@ import shutil
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import batched, groupby
 from pathlib import Path
 
 from safetensors import SafetensorError
@@ -18,7 +18,7 @@ from det_lynx.data.augment import View
 from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects
 from det_lynx.files import cache_folder, write_atomically
-from det_lynx.prefetch import batches, prefetched
+from det_lynx.prefetch import prefetched
 from det_lynx.progress import log, track
 
 DISK_RESERVE_BYTES = 2**30  # left free, so that the cache is never why a task cannot be saved
@@ -50,7 +50,7 @@ class FeatureCache:
         new = [view for view in views if view not in self._seen]
         rendered = track(prefetched(self._render(new)), description, len(new))
         missing = ((path, pixels) for path, pixels in rendered if self._load(path) is None)
-        for batch in batches(missing, self._source.runtime.batch_size):
+        for batch in batched(missing, self._source.runtime.batch_size):
             if self._full:
                 break
             self._compute(batch)

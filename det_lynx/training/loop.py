@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain, count, islice
+from itertools import batched, chain, count, islice
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from det_lynx.errors import LynxError
 from det_lynx.files import replacing
-from det_lynx.prefetch import batches
 from det_lynx.progress import track
 from det_lynx.training.processes import Processes
 
@@ -20,17 +19,17 @@ WARMUP_STEPS = 10
 CHECKPOINT_SECONDS = 30
 
 
-def shuffled_batches(examples: int, size: int, seed: int) -> Iterator[list[int]]:
+def shuffled_batches(examples: int, size: int, seed: int) -> Iterator[Sequence[int]]:
     """Indices, epoch after epoch. They depend on the seed alone, so a resumed run sees the same ones."""
     epochs = (np.random.default_rng([seed, epoch]).permutation(examples).tolist() for epoch in count())
-    return batches(chain.from_iterable(epochs), size)
+    return batched(chain.from_iterable(epochs), size)
 
 
 def train(
     *,
     groups: Sequence[tuple[Sequence[nn.Parameter], float]],
     loss_of: Callable[[Sequence[int], int], Tensor],
-    batch_order: Iterator[list[int]],
+    batch_order: Iterator[Sequence[int]],
     steps: int,
     processes: Processes,
     description: str,

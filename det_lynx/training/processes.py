@@ -2,14 +2,11 @@
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from det_lynx.hardware import Runtime
-
-Item = TypeVar("Item")
 
 
 class Processes:
@@ -27,11 +24,11 @@ class Processes:
     def is_main(self) -> bool:
         return self.index == 0
 
-    def share(self, items: Sequence[Item]) -> Sequence[Item]:
+    def share[Item](self, items: Sequence[Item]) -> Sequence[Item]:
         """This process's items. Nothing is padded, so none is counted twice."""
         return items[len(items) * self.index // self.count : len(items) * (self.index + 1) // self.count]
 
-    def gather(self, items: list[Item]) -> list[Item]:
+    def gather[Item](self, items: list[Item]) -> list[Item]:
         """Every process's items, in the order in which `share` dealt them."""
         if self.count == 1:
             return items
@@ -39,7 +36,7 @@ class Processes:
 
         return list(gather_object(items))
 
-    def from_main(self, item: Item) -> Item:
+    def from_main[Item](self, item: Item) -> Item:
         """The main process's value, once it has got here. Other machines cannot see its files."""
         return self.gather([item] if self.is_main else [])[0]
 
@@ -53,7 +50,7 @@ class Processes:
         for tensor, part in zip(tensors, total.split([tensor.numel() for tensor in tensors]), strict=True):
             tensor.copy_(part.view_as(tensor))
 
-    def in_turn(self, action: Callable[[], Item]) -> Item:
+    def in_turn[Item](self, action: Callable[[], Item]) -> Item:
         """Run `action` in one process after another, so that each machine downloads a thing once."""
         results = []
         for turn in range(self.count):
