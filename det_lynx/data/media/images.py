@@ -1,28 +1,26 @@
 """Any image that users bring, as upright 8-bit RGB."""
 
+import io
 import os
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from det_lynx.data.media.depth import to_8_bits
+from det_lynx.data.media.pixel_limit import MAX_PIXELS, croppable, own_pixel_limit
 from det_lynx.errors import LynxError
 
 IMAGE_SUFFIXES = frozenset(
     {".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+    | {".avif", ".heic", ".heif", ".hif"}
 )
-MAX_PIXELS = 250_000_000  # phone cameras reach 200 million
-
-# Pillow's own guard is process-wide and lower than ours, which `_opened` enforces.
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+_HEIC_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx")
+_UNNAMED = "The image"
 
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -34,7 +32,9 @@ _UPRIGHT = {
     8: Image.Transpose.ROTATE_90,
 }
 _END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
-_DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, struct.error)
+_DECODER_ERRORS = (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error)
+
+type Encoded = bytes | bytearray | memoryview
 
 
 class Header(NamedTuple):
@@ -49,27 +49,31 @@ def is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def load_image(source: Path | str | Image.Image | np.ndarray) -> Image.Image:
+def load_image(source: Path | str | Encoded | Image.Image | np.ndarray) -> Image.Image:
     """A new upright RGB image, with transparent parts on white.
 
-    An array is (H, W), (H, W, 3) RGB or (H, W, 4) RGBA, of uint8 or uint16.
+    Bytes are the content of an image file. An array is (H, W), (H, W, 3) RGB or (H, W, 4) RGBA, of uint8 or
+    uint16.
     """
-    if isinstance(source, Path | str):
-        with _opened(Path(source)) as image:
-            return _upright_rgb(image)
+    if isinstance(source, Path | str | bytes | bytearray | memoryview):
+        with _opened(Path(source) if isinstance(source, str) else source) as (image, file):
+            turn = _turn(image)
+            return _upright_rgb(_by_opencv(image, file) if _is_beyond_pillow(image) else image, turn)
     if isinstance(source, np.ndarray):
         source = _from_array(source)
     if not isinstance(source, Image.Image):
-        raise LynxError(f"Expected a path, a PIL image or a NumPy array, not {type(source).__name__}.")
-    name = getattr(source, "filename", "") or "The image"
+        raise LynxError(
+            f"Expected a path, encoded bytes, a PIL image or a NumPy array, not {type(source).__name__}."
+        )
+    name = getattr(source, "filename", "") or _UNNAMED
     _check_size(source, name)
-    with _explained(name):
-        return _upright_rgb(source)
+    with _explained(name), own_pixel_limit():
+        return _upright_rgb(source, _turn(source))
 
 
 def read_header(path: Path) -> Header:
     """The size that `load_image` gives, found without decoding."""
-    with _opened(path) as image:
+    with _opened(path) as (image, _):
         sideways = _orientation(image) >= 5
         width, height = image.size[::-1] if sideways and not _turns_itself(image) else image.size
         return Header(width, height, sideways)
@@ -77,7 +81,7 @@ def read_header(path: Path) -> Header:
 
 def verify_image(path: Path) -> None:
     """Raise if the file is missing or cut short. Only a file that lacks its end marker is decoded."""
-    with _opened(path) as image, path.open("rb") as file:
+    with _opened(path) as (image, file):
         marker = _END_MARKERS.get(image.format or "", b"")
         file.seek(-len(marker), os.SEEK_END)
         if not marker or file.read() != marker:
@@ -86,11 +90,29 @@ def verify_image(path: Path) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
-    # Given a path, Pillow maps raw TIFFs into memory and scrambles those stored sideways.
-    with _explained(path), path.open("rb") as file, Image.open(file) as image:
-        _check_size(image, path)
-        yield image
+def _opened(source: Path | Encoded) -> Iterator[tuple[ImageFile.ImageFile, IO[bytes]]]:
+    name = source if isinstance(source, Path) else _UNNAMED
+    with (
+        _explained(name),
+        own_pixel_limit(),
+        # Given a path, Pillow maps raw TIFFs into memory and scrambles those stored sideways.
+        source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file,
+        _identified(file, name) as image,
+    ):
+        _check_size(image, name)
+        yield image, file
+
+
+def _identified(file: IO[bytes], name: Path | str) -> ImageFile.ImageFile:
+    start = file.read(64)
+    file.seek(0)
+    if start[4:8] != b"ftyp" or not any(brand in start for brand in _HEIC_BRANDS):
+        return Image.open(file)
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise LynxError(f'{name}: HEIC photos need an extra: pip install "det-lynx[heic]".') from None
+    return HeifImageFile(file)  # registering it with Pillow would change the whole process
 
 
 @contextmanager
@@ -123,6 +145,8 @@ def _check_size(image: Image.Image, name: Path | str) -> None:
 
 
 def _orientation(image: Image.Image) -> int:
+    if image.format == "HEIF":
+        return image.info.get("original_orientation") or 1
     try:
         # The base method, because PNG's own decodes the whole image to look for late metadata.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
@@ -132,28 +156,39 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _turns_itself(image: Image.Image) -> bool:
-    return image.format == "TIFF"  # the one decoder of Pillow's that applies the orientation
+    return image.format in ("TIFF", "HEIF")  # the decoders that apply the orientation
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
-    turn = None if _turns_itself(image) else _UPRIGHT.get(_orientation(image))
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    return None if _turns_itself(image) else _UPRIGHT.get(_orientation(image))
+
+
+def _upright_rgb(image: Image.Image, turn: Image.Transpose | None) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+        image = Image.fromarray(to_8_bits(np.asarray(image)))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     image = image.convert("RGB")
     image.info = {}  # or loading the result again would turn it again
-    return image if turn is None else image.transpose(turn)
+    return croppable(image if turn is None else image.transpose(turn))
 
 
-def _to_8_bits(pixels: np.ndarray) -> NDArray[np.uint8]:
-    values = np.nan_to_num(pixels.astype(np.float32), copy=False, posinf=0, neginf=0)
-    black, white = 0.0, 65535.0
-    if pixels.dtype.itemsize > 2:
-        # 32-bit files declare no range, so take the smallest usual one that holds the values.
-        black, brightest = min(0.0, float(values.min())), float(values.max())
-        white = next((usual for usual in (1.0, 255.0, 65535.0) if brightest <= usual), brightest)
-    return np.rint((values - black) * (255 / (white - black))).astype(np.uint8)
+def _is_beyond_pillow(image: ImageFile.ImageFile) -> bool:
+    """It keeps only the top 8 bits of 16-bit colour, and stops AVIF at half of the process's pixel limit."""
+    if image.format == "AVIF":
+        return 2 * image.width * image.height > (Image.MAX_IMAGE_PIXELS or 2 * MAX_PIXELS)
+    layout = str(image.tile[0].args) if image.format in ("PNG", "TIFF") and image.tile else ""
+    return "RGB;16" in layout or "RGBA;16" in layout
+
+
+def _by_opencv(image: Image.Image, file: IO[bytes]) -> Image.Image:
+    import cv2  # slow to import, and seldom needed
+
+    file.seek(0)
+    pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+    if pixels is None or pixels.shape[:2] != (image.height, image.width):
+        return image  # Pillow says what is wrong with a damaged file, and OpenCV does not
+    return _from_array(pixels if pixels.ndim == 2 else pixels[..., [2, 1, 0, 3][: pixels.shape[2]]])
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:
@@ -163,4 +198,4 @@ def _from_array(pixels: np.ndarray) -> Image.Image:
         raise LynxError(f"An image array has the shape (H, W), (H, W, 3) or (H, W, 4), not {pixels.shape}.")
     if pixels.dtype not in (np.uint8, np.uint16):
         raise LynxError(f"The range of a {pixels.dtype} image array is unknown. Scale it to 0-255, as uint8.")
-    return Image.fromarray(pixels if pixels.dtype == np.uint8 else _to_8_bits(pixels))
+    return Image.fromarray(pixels if pixels.dtype == np.uint8 else to_8_bits(pixels))
