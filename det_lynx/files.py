@@ -1,4 +1,4 @@
-"""Where caches live, and writes that a crash cannot leave half done."""
+"""Writes that a crash cannot leave half done."""
 
 import errno
 import os
@@ -7,19 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import platformdirs
-
 PARTIAL_PREFIX = ".partial-"
-
-
-def cache_folder(name: str) -> Path:
-    """A folder of things that can be recomputed, under `DET_LYNX_CACHE` or the user's cache folder.
-
-    Only its owner can read it, because features give away much of the images that they came from.
-    """
-    folder = Path(os.environ.get("DET_LYNX_CACHE") or platformdirs.user_cache_dir("det-lynx")) / name
-    folder.mkdir(0o700, parents=True, exist_ok=True)
-    return folder
 
 
 @contextmanager

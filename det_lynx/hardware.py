@@ -2,8 +2,9 @@
 
 import os
 import sys
+import threading
 from dataclasses import dataclass
-from functools import cache
+from importlib import import_module
 from importlib.metadata import version
 from types import ModuleType
 from typing import Self
@@ -13,18 +14,26 @@ import torch
 from det_lynx.config import RuntimeSettings
 from det_lynx.errors import LynxError
 
+_IMPORTING = threading.Lock()
 
-@cache
+
 def import_openvino() -> ModuleType:
-    """OpenVINO's runtime without its conversion tools, which send telemetry as soon as they are imported."""
+    """OpenVINO's runtime. Its conversion tools send telemetry on import, so they wait until someone uses them."""
     tools = "openvino.tools.ovc"
-    blocked = sys.modules.setdefault(tools, None) is None  # type: ignore[arg-type]
-    try:
-        import openvino
-    finally:
-        if blocked:
-            del sys.modules[tools]
-    return openvino
+
+    def on_first_use(name: str) -> object:
+        if name != "convert_model":
+            raise AttributeError(f"module 'openvino' has no attribute {name!r}")
+        return import_module(tools).convert_model
+
+    with _IMPORTING:
+        if "openvino" not in sys.modules:
+            sys.modules[tools] = None  # type: ignore[assignment]
+            try:
+                vars(import_module("openvino")).setdefault("__getattr__", on_first_use)
+            finally:
+                del sys.modules[tools]
+    return import_module("openvino")
 
 
 def import_onnxruntime() -> ModuleType:

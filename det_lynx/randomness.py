@@ -1,10 +1,18 @@
 """Random numbers that repeat from run to run, and leave the caller's own alone."""
 
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import init
+from torch.overrides import TorchFunctionMode
+
+_DRAWING = {
+    *(torch.rand, torch.randn, torch.randint, torch.randperm, Tensor.uniform_, Tensor.normal_),
+    *(init.uniform_, init.normal_, init.kaiming_uniform_),  # these hide the calls within them from a mode
+}
 
 
 def seed_of(*parts: object) -> int:
@@ -12,11 +20,26 @@ def seed_of(*parts: object) -> int:
     return zlib.crc32(ascii(parts).encode())
 
 
-@contextmanager
-def seeded(seed: int = 0, device: torch.device | None = None) -> Iterator[None]:
-    """Seed PyTorch's global generators for the CPU and `device`, and put them back afterwards."""
-    gpus = [device.index] if device and device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        for generator in (torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)):
-            generator.manual_seed(seed)
-        yield
+class Seeded(TorchFunctionMode):
+    """Within this block, this thread's PyTorch draws from generators of its own.
+
+    Layers and Detectron2's samplers take no generator, and the global one is shared with other threads.
+    """
+
+    def __init__(self, seed: int = 0) -> None:
+        super().__init__()
+        self._seed = seed
+        self._generators: dict[torch.device, torch.Generator] = {}
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, arguments: Any = (), options: Any = None
+    ) -> Any:
+        options = options or {}
+        if function in _DRAWING and options.get("generator") is None:
+            filled = next((one for one in (*arguments, *options.values()) if isinstance(one, Tensor)), None)
+            device = torch.device(options.get("device") or "cpu") if filled is None else filled.device
+            if device.type != "meta":
+                if device not in self._generators:
+                    self._generators[device] = torch.Generator(device).manual_seed(self._seed)
+                options = options | {"generator": self._generators[device]}
+        return function(*arguments, **options)

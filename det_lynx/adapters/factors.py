@@ -4,10 +4,10 @@ import hashlib
 from typing import NamedTuple
 
 import torch
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
-from det_lynx.files import cache_folder, write_atomically
+from det_lynx.cache import cached
 
 
 class Factors(NamedTuple):
@@ -25,13 +25,13 @@ def factorise(weight: Tensor) -> Factors:
     other weights on another machine. So this works in float64 on the CPU and fixes each vector's sign.
     """
     matrix = weight.detach().float().cpu().contiguous()
-    digest = hashlib.sha256(matrix.numpy().data).hexdigest()
-    path = cache_folder("factors") / f"{digest}-{len(matrix)}.safetensors"
-    if not path.exists():
-        left, values, right = torch.linalg.svd(matrix.double(), full_matrices=False)
-        signs = right.gather(1, right.abs().argmax(dim=1, keepdim=True)).sign()
-        factors = Factors(left * signs.T, values, right * signs)
-        write_atomically(
-            path, save({key: part.float().contiguous() for key, part in factors._asdict().items()})
-        )
-    return Factors(**load_file(path, device=str(weight.device)))
+    key = hashlib.sha256(matrix.numpy().data).hexdigest(), len(matrix)
+    stored = load(bytes(cached("factors", key, lambda: _factorised(matrix))))
+    return Factors(**{name: part.to(weight.device) for name, part in stored.items()})
+
+
+def _factorised(matrix: Tensor) -> bytes:
+    left, values, right = torch.linalg.svd(matrix.double(), full_matrices=False)
+    signs = right.gather(1, right.abs().argmax(dim=1, keepdim=True)).sign()
+    factors = Factors(left * signs.T, values, right * signs)
+    return save({name: part.float().contiguous() for name, part in factors._asdict().items()})

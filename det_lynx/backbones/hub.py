@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from det_lynx.backbones.identity import BaseIdentity, Preprocessing
+from det_lynx.cache import cached
 from det_lynx.errors import LynxError
-from det_lynx.files import cache_folder, write_atomically
 from det_lynx.progress import log
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -77,8 +77,9 @@ def _fingerprint(weights: Path) -> str:
     """The file's SHA-256, remembered for as long as the file is untouched."""
     status = weights.stat()
     version = (str(weights.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    remembered = cache_folder("fingerprints") / hashlib.sha256(ascii(version).encode()).hexdigest()
-    if not remembered.exists():
+
+    def digest() -> bytes:
         with weights.open("rb") as stream:
-            write_atomically(remembered, hashlib.file_digest(stream, "sha256").hexdigest())
-    return remembered.read_text()
+            return hashlib.file_digest(stream, "sha256").digest()
+
+    return cached("fingerprints", version, digest).hex()

@@ -13,7 +13,7 @@ from det_lynx.backbones.identity import Preprocessing
 from det_lynx.backbones.normalise import Normalise
 from det_lynx.config import AdapterSettings
 from det_lynx.errors import LynxError
-from det_lynx.randomness import seeded
+from det_lynx.randomness import Seeded
 
 Adapt = Callable[[nn.Module], nn.Module]
 
@@ -62,7 +62,7 @@ class Staged(nn.Module, ABC):
 
 def load_timm(checkpoint: Checkpoint, **options: Any) -> Any:
     try:
-        with seeded():  # timm draws weights before it loads the real ones
+        with Seeded():  # timm draws weights before it loads the real ones
             model = timm.create_model(f"local-dir:{checkpoint.folder}", pretrained=True, **options)
     except (OSError, KeyError, TypeError, ValueError, RuntimeError, SafetensorError) as error:
         raise LynxError(f"The base {checkpoint.name} is not a whole timm checkpoint: {error}") from error

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from det_lynx.adapters.adapt import Adapters
-from det_lynx.backbones.engines import Features, Trunk
 from det_lynx.backbones.hub import Checkpoint
 from det_lynx.backbones.identity import Pixels
 from det_lynx.backbones.resnet import ResNet
 from det_lynx.backbones.staged import Adapt, Staged
+from det_lynx.backbones.trunk import Features, Trunk
 from det_lynx.backbones.vit import Vit
 from det_lynx.config import ClassifierSettings
 from det_lynx.errors import LynxError
@@ -60,7 +60,7 @@ class Backbone:
         self._adapters = Adapters(runtime.dtype, normalise=settings.lynx.normalise)
         depth = self.network.cut(settings.adapter)
         about = f"classifier {TRUNK_VERSION} {version('timm')} {depth} {settings.patch_blocks}"
-        self._trunk = Trunk(_UpTo(self.network, depth).eval(), self.identity, about, runtime)
+        self._trunk = Trunk(_UpTo(self.network, depth).eval, self.identity, about, runtime)
         self.trunk_key = self._trunk.key
         self._frozen = self.encoder(lambda stage: stage)
 

@@ -6,7 +6,7 @@ from itertools import batched
 import torch
 from torch import Tensor
 
-from det_lynx.backbones.engines import Features
+from det_lynx.backbones.trunk import Features
 from det_lynx.classification.backbone import FROZEN, INPUTS, Backbone
 from det_lynx.classification.method import File, Method
 from det_lynx.classification.running_sums import RunningSums

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from det_lynx.classification.backbone import Backbone, Encoder
 from det_lynx.classification.lesson import Lesson
-from det_lynx.randomness import seeded
+from det_lynx.randomness import Seeded
 from det_lynx.store.task_file import ClassifierInfo, TaskFile
 from det_lynx.tensors import Values, load_into, stored_tensor
 
@@ -54,7 +54,7 @@ def softmax_of(files: Sequence[File], width: int) -> Callable[[Tensor], Tensor]:
 
 
 def stored_encoder(backbone: Backbone, values: Values) -> Encoder:
-    with seeded():
+    with Seeded():
         encoder = backbone.encoder()
     load_into(encoder.learned(), values)
     return encoder

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from torch import Tensor, nn
 
-from det_lynx.backbones.engines import Features, FeatureSource
+from det_lynx.backbones.trunk import Features, FeatureSource
 from det_lynx.config import TailSettings, TrainSettings
 from det_lynx.detectors.base_file import BaseFile
 from det_lynx.detectors.domain import Domain

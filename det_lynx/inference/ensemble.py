@@ -6,7 +6,7 @@ from functools import cached_property
 
 import torch
 
-from det_lynx.backbones.engines import Features
+from det_lynx.backbones.trunk import Features
 from det_lynx.data.records import Objects
 from det_lynx.data.tiles import Window
 from det_lynx.detectors.protocol import Prediction

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from det_lynx.backbones.engines import write_graph
+from det_lynx.backbones.graphs import traced
 from det_lynx.detectors.protocol import Detector
 from det_lynx.errors import LynxError
+from det_lynx.files import write_atomically
 from det_lynx.inference.ensemble import Ensemble
 from det_lynx.inference.selection import MOST_PAIRS, merge
 from det_lynx.progress import log
@@ -48,11 +49,11 @@ def export(detector: Detector, ensemble: Ensemble, out: Path, threshold: float |
     log.info("Tracing the network, which takes about a minute.")
     _ = ensemble.rules  # worked out now, so that the graph holds their result and not the work
     size = detector.identity.preprocessing.size
-    write_graph(
+    graph = traced(
         _Graph(detector, ensemble, threshold).eval(),
-        torch.zeros(size, size, 3, dtype=torch.uint8),
-        out,
+        [torch.zeros(size, size, 3, dtype=torch.uint8)],
         inputs=["image"],
         outputs=["boxes", "scores", "classes"],
         metadata={"classes": json.dumps(ensemble.classes)},
     )
+    write_atomically(out, graph)

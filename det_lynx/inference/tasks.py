@@ -6,7 +6,7 @@ from typing import Self
 
 import torch
 
-from det_lynx.backbones.engines import Features
+from det_lynx.backbones.trunk import Features
 from det_lynx.data.records import Objects
 from det_lynx.data.tiles import Tiling, Window, answers_for, windows
 from det_lynx.detectors.protocol import Detector, Prediction, Tail

@@ -9,15 +9,14 @@ from contextlib import suppress
 from itertools import batched, groupby
 from pathlib import Path
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 
-from det_lynx.backbones.engines import Features, FeatureSource
 from det_lynx.backbones.identity import Pixels
+from det_lynx.backbones.trunk import Features, FeatureSource
+from det_lynx.cache import cache_folder, read_entry, write_entry
 from det_lynx.data.augment import View
 from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects
-from det_lynx.files import cache_folder, write_atomically
 from det_lynx.prefetch import prefetched
 from det_lynx.progress import log, track
 
@@ -71,16 +70,16 @@ class FeatureCache:
                 pixels = self._source.identity.preprocessing.pixels(part)
                 digest = hashlib.sha256(self._source.trunk_key.encode())
                 digest.update(pixels.data)
-                path = self._folder / f"{digest.hexdigest()}.safetensors"
+                path = self._folder / digest.hexdigest()
                 self._seen[view] = path, objects.scaled(1 / part.width, 1 / part.height)
                 yield path, pixels
 
     def _load(self, path: Path) -> Features | None:
-        try:
-            features = load_file(path, device=str(self._source.runtime.device))
-            os.utime(path)
-        except (OSError, RuntimeError, SafetensorError):  # never written, evicted or damaged
+        if (content := read_entry(path)) is None:  # never written, evicted or damaged
             return None
+        with suppress(OSError):
+            os.utime(path)
+        features = {name: one.to(self._source.runtime.device) for name, one in load(bytes(content)).items()}
         return features if self._needs <= features.keys() else None
 
     def _compute(self, batch: Sequence[tuple[Path, Pixels]]) -> list[Features]:
@@ -99,7 +98,7 @@ class FeatureCache:
                     self._room += size
         with suppress(OSError):  # a full disk is one more way to have no room
             if self._room >= len(content):
-                write_atomically(path, content)
+                write_entry(path, content)
                 self._room -= len(content)
                 return
         self._full = True

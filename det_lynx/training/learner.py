@@ -18,7 +18,7 @@ from det_lynx.errors import LynxError
 from det_lynx.evaluation.ap import mean_ap
 from det_lynx.inference.tasks import Task
 from det_lynx.progress import log
-from det_lynx.randomness import seed_of, seeded
+from det_lynx.randomness import Seeded, seed_of
 from det_lynx.store.task_file import TaskFile, TaskInfo
 from det_lynx.training import loop
 from det_lynx.training.feature_cache import FeatureCache
@@ -108,7 +108,7 @@ class Learner:
 
         # Seeded by the classes, so that a task does not depend on what was learned before it.
         seed = seed_of(config.seed, list(classes))
-        with seeded(seed):
+        with Seeded(seed):
             tail = self._detector.new_tail(list(prompts.values()), config)
         if start:
             tail.load_adapters(start.tensors)

@@ -5,11 +5,12 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from det_lynx.cache import cache_folder
 from det_lynx.data.records import Sample
 from det_lynx.data.splits import images_of, named_tasks
 from det_lynx.detectors.bases import require_detectron2
 from det_lynx.evaluation.coco import coco_truth
-from det_lynx.files import cache_folder, write_atomically
+from det_lynx.files import write_atomically
 from det_lynx.workflows.datasets import open_with_validation, verified_split
 
 

@@ -27,7 +27,7 @@ from det_lynx.evaluation.accuracy import Marks, accuracy_figures, mark
 from det_lynx.evaluation.results import write_metrics
 from det_lynx.hardware import Runtime
 from det_lynx.progress import log
-from det_lynx.randomness import seed_of, seeded
+from det_lynx.randomness import Seeded, seed_of
 from det_lynx.reporting.classifier_report import MOST_POINTS, Scatter, write_report
 from det_lynx.reporting.tables import percent
 from det_lynx.store.run_folder import RunFolder
@@ -120,7 +120,7 @@ class _Run:
         lesson = Lesson(name, classes, samples, self._reader, self._config.train, seed, on_step)
         if not self._processes.from_main(name in model.names()):  # a resumed run goes on after its last task
             log.info("%s: learning %d classes from %d images.", name, len(classes), len(samples))
-            with seeded(seed):
+            with Seeded(seed):
                 tensors = method_on(self._backbone).learn(lesson, self.files)
             refuse_infinities(tensors, name)
             info = ClassifierInfo(

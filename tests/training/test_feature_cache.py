@@ -7,11 +7,11 @@ import torch
 from PIL import Image
 
 from det_lynx import Model
+from det_lynx.cache import cache_folder
 from det_lynx.config import LearnConfig
 from det_lynx.data.augment import View
 from det_lynx.data.formats.opening import open_dataset
 from det_lynx.detectors.bases import open_detector
-from det_lynx.files import cache_folder
 from det_lynx.training.feature_cache import FeatureCache
 
 

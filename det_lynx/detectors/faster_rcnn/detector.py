@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from det_lynx.adapters.adapt import Adapters
-from det_lynx.backbones.engines import Features, Trunk
 from det_lynx.backbones.hub import Checkpoint
 from det_lynx.backbones.identity import Pixels
 from det_lynx.backbones.stages import needed_tokens, tokens_at
+from det_lynx.backbones.trunk import Features, Trunk
 from det_lynx.backbones.vit import Vit
 from det_lynx.config import NetworkSettings, TailSettings
 from det_lynx.detectors.base_file import BaseFile, BaseInfo
@@ -22,7 +22,7 @@ from det_lynx.detectors.faster_rcnn.tail import FasterRcnnTail, with_own_rows
 from det_lynx.detectors.protocol import Tail
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
-from det_lynx.randomness import seeded
+from det_lynx.randomness import Seeded
 from det_lynx.tensors import Values, load_into
 
 TRUNK_VERSION = 1  # raise it with any change to what `trunk` returns, and old cache entries are passed over
@@ -37,7 +37,7 @@ class FasterRcnn:
         self._vit = Vit(checkpoint, shape.size).to(runtime.device)
         self._info = BaseInfo(backbone=checkpoint.identity(self._vit.preprocessing), network=shape)
         self.identity, self.runtime = self._info.backbone, runtime
-        self._trunk = Trunk(self._vit, self.identity, f"{TRUNK_VERSION} {version('timm')}", runtime)
+        self._trunk = Trunk(lambda: self._vit, self.identity, f"{TRUNK_VERSION} {version('timm')}", runtime)
         self.trunk_key = self._trunk.key
         self._adapters = Adapters(runtime.dtype)
         self._body: Body | None = None
@@ -102,11 +102,11 @@ class FasterRcnn:
         )
 
     def _blank_tail(self, classes: int, settings: TailSettings) -> FasterRcnnTail:
-        with seeded():
+        with Seeded():
             return self.new_tail([""] * classes, settings)
 
     def _build_on(self, learned: BaseFile) -> None:
-        with seeded():
+        with Seeded():
             body = Body(self._vit.width, self._info.network).to(self.runtime.device)
         try:
             load_into(dict(body.named_parameters()), learned.tensors())

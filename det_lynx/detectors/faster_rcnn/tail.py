@@ -11,14 +11,14 @@ from detectron2.utils.events import EventStorage
 from torch import Tensor, nn
 
 from det_lynx.adapters.adapt import adapter_rates
-from det_lynx.backbones.engines import Features
+from det_lynx.backbones.trunk import Features
 from det_lynx.config import TrainSettings
 from det_lynx.detectors.domain import Domain
 from det_lynx.detectors.faster_rcnn.jitter import jitter
 from det_lynx.detectors.faster_rcnn.network import CELL, Body, RegionHeads, mean_tokens
 from det_lynx.detectors.protocol import Example, Prediction, Target
 from det_lynx.hardware import Runtime
-from det_lynx.randomness import seeded
+from det_lynx.randomness import Seeded
 from det_lynx.tensors import Values, as_stored, learned_parameters, load_into, refuse_unused
 
 # What a task trains in full. Proposals that were learned on the first classes pass over later ones.
@@ -96,7 +96,7 @@ class FasterRcnnTail:
         losses = []
         for example, patches in zip(batch, self._patches([one.features for one in batch]), strict=True):
             # Detectron2 samples anchors and regions from PyTorch's global generator.
-            with seeded(example.seed, patches.device), EventStorage():
+            with Seeded(example.seed), EventStorage():
                 try:
                     losses += self._losses(*jitter(patches, example.target, mirror=settings.mirror))
                 except (FloatingPointError, AssertionError):  # how Detectron2 meets boxes that are not finite
@@ -146,7 +146,7 @@ class FasterRcnnTail:
     def _patches(self, features: Sequence[Features]) -> Tensor:
         """(B, G, G, D)."""
         with self._runtime.autocast():
-            tokens = self._end(torch.stack([one[self._tokens] for one in features]).float())
+            tokens = self._end(torch.stack([one[self._tokens].float() for one in features]))
         patches = tokens[:, -(self._grid**2) :].unflatten(1, (self._grid, self._grid)).float()
         return F.layer_norm(patches, patches.shape[-1:])  # backbones differ in scale, and rates should not
 

@@ -9,10 +9,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from det_lynx.adapters.adapt import Adapters
-from det_lynx.backbones.engines import Features, Trunk
 from det_lynx.backbones.hub import WEIGHTS, Checkpoint
 from det_lynx.backbones.identity import Pixels
 from det_lynx.backbones.stages import adapted_stages, needed_tokens, tokens_at
+from det_lynx.backbones.trunk import Features, Trunk
 from det_lynx.config import AdapterSettings, HeadSettings, TailSettings
 from det_lynx.detectors.base_file import BaseFile
 from det_lynx.detectors.owlvit.checkpoint import read_architecture
@@ -23,7 +23,7 @@ from det_lynx.detectors.owlvit.text import TextEncoder
 from det_lynx.detectors.protocol import Tail
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
-from det_lynx.randomness import seeded
+from det_lynx.randomness import Seeded
 from det_lynx.tensors import Values
 
 TRUNK_VERSION = 1  # raise it with any change to what `trunk` returns, and old cache entries are passed over
@@ -54,7 +54,7 @@ class OwlVit:
             ) from error
         self.identity, self.runtime = checkpoint.identity(preprocessing), runtime
         self.network = network.requires_grad_(False).eval().to(runtime.device)
-        self._trunk = Trunk(self.network, self.identity, TRUNK_VERSION, runtime)
+        self._trunk = Trunk(lambda: self.network, self.identity, TRUNK_VERSION, runtime)
         self.trunk_key = self._trunk.key
         self._text = TextEncoder(checkpoint.folder, text, checkpoint.fingerprint)
         self._adapters = Adapters(runtime.dtype)
@@ -77,7 +77,7 @@ class OwlVit:
         return tail.values()
 
     def stored_tail(self, classes: int, settings: TailSettings, values: Values) -> OwlVitTail:
-        with seeded():
+        with Seeded():
             tail = self._tail(torch.zeros(classes, self._width, device=self.runtime.device), settings)
         tail.load(values)
         return tail

@@ -36,7 +36,7 @@ class Refiner(nn.Module):
         if len(stages) < 2:
             picked = [image[own].float() for image, own in zip(tokens, rows, strict=True)]
         else:
-            batch = torch.stack(list(tokens)).float()
+            batch = torch.stack([image.float() for image in tokens])
             for stage in stages[:-2]:
                 batch = stage(batch)
             picked = [stages[-2](image[None], own)[0] for image, own in zip(batch, rows, strict=True)]

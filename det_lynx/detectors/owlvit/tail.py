@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torchvision.ops import box_iou
 
 from det_lynx.adapters.adapt import adapter_rates
-from det_lynx.backbones.engines import Features
+from det_lynx.backbones.trunk import Features
 from det_lynx.config import HeadSettings, TrainSettings
 from det_lynx.detectors.domain import Domain
 from det_lynx.detectors.losses import detection_loss, match

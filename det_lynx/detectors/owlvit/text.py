@@ -1,6 +1,5 @@
 """Query vectors from text. They are cached, so that most commands never load the text tower."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -13,8 +12,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from det_lynx.backbones.hub import WEIGHTS
+from det_lynx.cache import cached
 from det_lynx.errors import LynxError
-from det_lynx.files import cache_folder, write_atomically
+from det_lynx.randomness import Seeded
 
 MOST_REMEMBERED = 4096
 
@@ -38,10 +38,8 @@ class TextEncoder:
         return torch.from_numpy(np.stack(rows))
 
     def _stored(self, prompt: str, limit: int) -> np.ndarray:
-        path = cache_folder("text") / hashlib.sha256(ascii((self._fingerprint, prompt)).encode()).hexdigest()
-        if not path.exists():
-            write_atomically(path, self._encode(prompt, limit).tobytes())
-        return np.fromfile(path, np.float32)
+        record = cached("text", (self._fingerprint, prompt), lambda: self._encode(prompt, limit).tobytes())
+        return np.frombuffer(record, np.float32).copy()
 
     @torch.no_grad()
     def _encode(self, prompt: str, limit: int) -> np.ndarray:
@@ -57,7 +55,8 @@ class TextEncoder:
         from transformers import CLIPTokenizer, OwlViTTextConfig, OwlViTTextModel
 
         weights = load_file(self._folder / WEIGHTS)
-        tower = OwlViTTextModel(OwlViTTextConfig.from_dict(self._config))
+        with Seeded():
+            tower = OwlViTTextModel(OwlViTTextConfig.from_dict(self._config))
         tower.load_state_dict({name: weights[f"owlvit.{name}"] for name in tower.state_dict()})
         return (
             CLIPTokenizer.from_pretrained(self._folder),
