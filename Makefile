@@ -1,32 +1,45 @@
-# conda-forge is the only source of Detectron2. Without a conda tool, or a build for this platform, pip does the rest.
+# .venv has the Python that .python-version names. Detectron2 comes only from conda-forge, whose builds need an
+# older one, so Faster R-CNN has .venv-detectron2. `make CONDA=` goes without that.
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
-PYTHON ?= python3
 BIN := .venv/bin
-TOO_OLD := det-lynx needs Python 3.11 or later. Name one with: make PYTHON=python3.12
-PLAIN_VENV = { $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "$(TOO_OLD)")' && $(PYTHON) -m venv --clear .venv; }
+DETECTRON2 := .venv-detectron2
 
 .PHONY: setup demo test lint
 
-setup: .venv/.installed
+setup: .venv/.installed $(if $(CONDA),$(DETECTRON2)/.installed)
 
-$(BIN)/python:
-	$(if $(CONDA),$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/.venv" --file environment.yml ||) $(PLAIN_VENV)
+.venv/.python-$(VERSION):
+	tools/make_venv.sh "$(VERSION)" "$(PYTHON)" "$(CONDA)"
+	touch $@
 
-.venv/.installed: pyproject.toml | $(BIN)/python
+.venv/.installed: pyproject.toml .venv/.python-$(VERSION)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(DETECTRON2)/.created: environment.yml
+	rm -rf $(DETECTRON2)
+	$(CONDA) env create --yes --quiet --prefix "$(CURDIR)/$(DETECTRON2)" --file environment.yml \
+	  || { echo "Detectron2 could not be installed. To go without Faster R-CNN, add CONDA= to the command."; exit 1; }
+	touch $@
+
+$(DETECTRON2)/.installed: pyproject.toml $(DETECTRON2)/.created
+	$(DETECTRON2)/bin/python -m pip install --quiet --editable . pytest hypothesis
 	touch $@
 
 demo: runs/demo/metrics.json
 	$(BIN)/det-lynx visualize runs/demo/model datasets/demo/JPEGImages/val_0000.jpg --out runs/demo-overlay --overwrite
 	@echo "Open runs/demo/report.html in a browser."
 
-runs/demo/metrics.json: | setup
+runs/demo/metrics.json: | .venv/.installed
 	$(BIN)/python tools/train_incremental.py --config demo.yaml
 
 test: setup
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest $(if $(CONDA),-m "not detectron2")
+	$(if $(CONDA),$(DETECTRON2)/bin/python -m pytest -m detectron2 tests/detectors tests/training tests/product/test_manual.py tests/product/test_stored_models.py)
 
-lint: setup
+lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

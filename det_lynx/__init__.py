@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from det_lynx.errors import LynxError
+from det_lynx.errors import Cancelled, LynxError
 
 if TYPE_CHECKING:
     from det_lynx.api import Model
 
-__all__ = ["LynxError", "Model"]
+__all__ = ["Cancelled", "LynxError", "Model"]
 
 
 def __getattr__(name: str) -> object:

@@ -5,13 +5,14 @@ Methods import what they need, so that `check` and `convert` never wait for PyTo
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace as replace_fields
-from functools import cached_property
+from numbers import Real
 from pathlib import Path
+from threading import Event, Lock
 from typing import TYPE_CHECKING, Any
 
-from det_lynx.config import ClassifyConfig, LearnConfig, RunConfig, RuntimeSettings
+from det_lynx.config import ClassifyConfig, LearnConfig, RunConfig
 from det_lynx.config_files import Overrides, load_config
 from det_lynx.data.formats.opening import open_dataset
 from det_lynx.data.formats.writers import check_writable, open_writer
@@ -20,7 +21,7 @@ from det_lynx.data.paths import absolute
 from det_lynx.data.records import Objects, Repair, Result
 from det_lynx.detectors.base_file import find_base_file
 from det_lynx.errors import LynxError
-from det_lynx.progress import log
+from det_lynx.progress import OnProgress, watched
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RESULT_FILES
 from det_lynx.store.task_file import ClassifierInfo, TaskFile, TaskInfo
@@ -39,13 +40,16 @@ class Model:
     """A model folder, which need not exist until `learn` or `add_task` is called.
 
     `settings` are config keys, such as {"runtime.device": "cpu"}. The base loads on first use and stays.
+    Any number of threads may share a model.
     """
 
     def __init__(self, path: Path | str, settings: Overrides = ()) -> None:
         self.path = absolute(path)
         self._folder = ModelFolder(self.path)
         self._config = load_config(LearnConfig, settings)
+        self._detector: LoadedDetector | None = None
         self._classifier: LoadedClassifier | None = None
+        self._loading = Lock()
 
     def learn(
         self,
@@ -55,26 +59,25 @@ class Model:
         classes: Names | None = None,
         settings: Overrides = (),
         replace: bool = False,
+        progress: OnProgress | None = None,
+        cancel: Event | None = None,
     ) -> Lesson:
-        """Learn the classes of a VOC, COCO or YOLO data set as a new task. Other tasks do not change."""
+        """Learn the classes of a labelled data set as a new task. Other tasks do not change.
+
+        `progress` is called after each small step. Setting `cancel` raises `Cancelled`, and saves nothing.
+        """
         config = load_config(LearnConfig, settings, start=self._config)
         if any(getattr(config, key) != getattr(self._config, key) for key in ("base", "network", "runtime")):
             raise LynxError("base, network and runtime are the model's: give them to Model(path, settings).")
         self._folder.check_name(name, replace=replace)
         check_writable([self._folder.task_path(name)], overwrite=True)
-        material = datasets.read_material(Path(data), None if classes is None else _listed(classes))
-        from det_lynx.workflows import lesson
-
-        earlier = list(map(self._loaded.task, self._folder.names()))
-        return lesson.teach(
-            self._folder,
-            self._loaded.detector(),
-            earlier,
-            material,
-            name=name,
-            config=config,
-            replace=replace,
-        )
+        with watched(progress, cancel):
+            material = datasets.read_material(Path(data), None if classes is None else _listed(classes))
+            if strays := config.prompts.keys() - self._config.prompts.keys() - set(material.classes):
+                raise LynxError(
+                    f"prompts.{min(strays)} names none of the classes: {', '.join(material.classes)}."
+                )
+            return self._loaded.learn(material, name=name, config=config, replace=replace)
 
     def predict(self, source: Input | Sequence[Input], **options: Any) -> list[Result]:
         """All the results of `stream`, which lists the options."""
@@ -148,17 +151,7 @@ class Model:
         check_writable([out / name for name in RESULT_FILES], overwrite=overwrite)
         dataset = datasets.open_with_validation(Path(data))
         samples = datasets.verified_split(dataset, split)
-        ensemble = self._loaded.ensemble(self._folder.chosen(()))
-        known = set(ensemble.classes)
-        if not known & set(dataset.classes):
-            raise LynxError(f"The model knows none of the classes in {data}: {', '.join(dataset.classes)}.")
-        if unknown := [name for name in dataset.classes if name not in known]:
-            log.warning("Not scored, as no task has them: %s.", ", ".join(unknown))
-        from det_lynx.workflows.evaluation import evaluate
-
-        about = {"data": dataset.root.name, "split": split}
-        detector, cache_gb = self._loaded.detector(), self._config.runtime.cache_gb
-        return evaluate(detector, ensemble.tasks, samples, out, cache_gb, about)
+        return self._loaded.evaluate(dataset, split, samples, out)
 
     def export(
         self,
@@ -178,17 +171,11 @@ class Model:
         check_writable([out], overwrite=overwrite)
         _check_threshold(threshold)
         chosen = self._folder.chosen(_listed(tasks))
-        from det_lynx.inference.export import export
-        from det_lynx.workflows.loaded_detector import LoadedDetector
-
-        portable = RuntimeSettings(device="cpu", precision="fp32", engine="torch")
-        loaded = LoadedDetector(self._folder, self._config.model_copy(update={"runtime": portable}))
-        ensemble = loaded.ensemble(chosen, _listed(prompts))
-        export(loaded.detector(), ensemble, out, threshold)
-        return ensemble.classes
+        return self._loaded.export(out, chosen, _listed(prompts), threshold)
 
     def tasks(self) -> list[TaskInfo | ClassifierInfo]:
-        return [self._folder.read(name).info for name in self._folder.chosen(())]
+        """Each task's facts. A damaged file is left out, with a warning that names it."""
+        return [task.info for task in self._folder.readable()]
 
     def add_task(self, file: Path | str, *, name: str | None = None, replace: bool = False) -> TaskInfo:
         """Copy a task file into the model, under its own name unless `name` gives another.
@@ -252,11 +239,13 @@ class Model:
 
         return register_tasks(Path(data), name, tasks)
 
-    @cached_property
+    @property
     def _loaded(self) -> LoadedDetector:
         from det_lynx.workflows.loaded_detector import LoadedDetector
 
-        return LoadedDetector(self._folder, self._config)
+        with self._loading:
+            self._detector = self._detector or LoadedDetector(self._folder, self._config)
+            return self._detector
 
     def _find(
         self, frames: Source, chosen: list[str], prompts: Names, threshold: float | None
@@ -266,14 +255,20 @@ class Model:
             return self._loaded.find(frames, chosen, _listed(prompts), threshold)
         from det_lynx.workflows.loaded_classifier import LoadedClassifier
 
-        self._classifier = self._classifier or LoadedClassifier(self._folder, settings, self._config)
+        with self._loading:
+            self._classifier = self._classifier or LoadedClassifier(self._folder, settings, self._config)
         return self._classifier.find(frames, chosen, _listed(prompts), threshold)
 
 
-def _check_threshold(threshold: float | None) -> None:
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise LynxError(f"A threshold is a score from 0 to 1, not {threshold}.")
+def _check_threshold(threshold: object) -> None:
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+        raise LynxError(f"A threshold is one score from 0 to 1, not {threshold!r}.")
 
 
-def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _listed(names: Names | None) -> list[str]:
+    if names is None:
+        return []
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if strays := [one for one in listed if not isinstance(one, str)]:
+        raise LynxError(f"Tasks, classes and prompts are given as text, not as {type(strays[0]).__name__}.")
+    return listed

@@ -70,7 +70,11 @@ def learn(
     chosen = None
     if classes is not None:
         chosen = [one for one in next(csv.reader([classes], skipinitialspace=True)) if one]
-    lesson = det_lynx.Model(model, settings or ()).learn(data, name=name, classes=chosen, replace=replace)
+    of_task = [one for one in settings or () if one.startswith("prompts")]
+    of_model = [one for one in settings or () if one not in of_task]
+    lesson = det_lynx.Model(model, of_model).learn(
+        data, name=name, classes=chosen, settings=of_task, replace=replace
+    )
     printing.show_lesson(lesson)
 
 
@@ -90,7 +94,7 @@ def predict(
     from det_lynx import printing
 
     sources, settings = _sources_and_settings(source, settings or [])
-    results = det_lynx.Model(model, settings).stream(
+    results = _open(model, settings, "predict").stream(
         sources,
         tasks=tasks or (),
         prompts=prompts or (),
@@ -116,7 +120,7 @@ def visualize(
 ) -> None:
     """Draw the boxes on images or a video."""
     sources, settings = _sources_and_settings(source, settings or [])
-    unreadable = det_lynx.Model(model, settings).visualize(
+    unreadable = _open(model, settings, "visualize").visualize(
         sources,
         out=out,
         truth=truth,
@@ -141,7 +145,7 @@ def evaluate(
     from det_lynx import printing
 
     printing.show_metrics(
-        det_lynx.Model(model, settings or ()).evaluate(data, out=out, split=split, overwrite=overwrite)
+        _open(model, settings, "evaluate").evaluate(data, out=out, split=split, overwrite=overwrite)
     )
 
 
@@ -181,7 +185,7 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the base and every task as one ONNX file, which runs without this package."""
-    classes = det_lynx.Model(model, settings or ()).export(
+    classes = _open(model, settings, "export").export(
         out, tasks=tasks or (), prompts=prompts or (), threshold=threshold, overwrite=overwrite
     )
     print(f"Wrote {out}, which finds {', '.join(classes)}.")
@@ -237,6 +241,14 @@ def remove_task(model: ModelPath, name: Annotated[str, Argument(metavar="NAME")]
     """Delete a task's file. The other tasks do not change."""
     det_lynx.Model(model).remove_task(name)
     print(f"Removed {name}.")
+
+
+def _open(model: Path, settings: list[str] | None, command: str) -> "det_lynx.Model":
+    """For a command that learns nothing."""
+    from det_lynx.config_files import refuse_unused
+
+    refuse_unused(settings or (), command)
+    return det_lynx.Model(model, settings or ())
 
 
 def _sources_and_settings(first: Path, rest: list[str]) -> tuple[Path | list[Path], list[str]]:

@@ -1,12 +1,14 @@
 """Every setting and its default. docs/commands.md and docs/classification.md say what each means."""
 
 import difflib
+import mimetypes
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -19,6 +21,18 @@ from pydantic import (
 Loss = Literal["cross_entropy", "focal"]
 Auto = Literal["auto"]
 Rate = Annotated[float, Field(gt=0)]
+
+
+def as_words(prompt: str) -> str:
+    """Raises ValueError for a prompt that the text tower would read as something that nobody meant."""
+    if not prompt.strip():
+        raise ValueError("A prompt cannot be blank.")
+    if (mimetypes.guess_file_type(prompt.strip())[0] or "").startswith(("image/", "video/")):
+        raise ValueError(
+            f"A prompt is words, and {prompt!r} is a file's name. To find what a picture shows, "
+            "draw a box on it and use `det-lynx learn`."
+        )
+    return prompt.strip()
 
 
 class Settings(BaseModel):
@@ -108,7 +122,7 @@ class RuntimeSettings(Settings):
 class LearnConfig(TailSettings):
     base: str = "google/owlvit-base-patch32"
     seed: int = Field(default=0, ge=0)
-    prompts: dict[str, str] = {}
+    prompts: dict[str, Annotated[str, AfterValidator(as_words)]] = {}
     network: NetworkSettings = NetworkSettings()
     train: TrainSettings = TrainSettings()
     runtime: RuntimeSettings = RuntimeSettings()

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from det_lynx.config import Settings, describe_problems, overridden
+from det_lynx.config import LearnConfig, Settings, describe_problems, overridden
 from det_lynx.data.formats.parsing import read_yaml
 from det_lynx.errors import LynxError
 
@@ -18,8 +18,7 @@ def load_config[Config: Settings](
     kind: type[Config], overrides: Overrides, *, file: Path | str | None = None, start: Settings | None = None
 ) -> Config:
     values = _read(_find(Path(file))) if file else start.model_dump(exclude_unset=True) if start else {}
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(_parse_override, overrides)
-    for key, value in pairs:
+    for key, value in _pairs(overrides):
         # Only the first dot divides, since a class name under `prompts` may have dots of its own.
         section, dot, inner = key.partition(".")
         values = overridden(values, {section: {inner: value} if dot else value})
@@ -27,6 +26,25 @@ def load_config[Config: Settings](
         return kind.model_validate(values)
     except ValidationError as error:
         raise LynxError(f"Bad settings{f' for {file}' if file else ''}: {describe_problems(error)}") from None
+
+
+def refuse_unused(overrides: Overrides, command: str) -> None:
+    """For a command that learns nothing, and so would pass over most settings."""
+    load_config(LearnConfig, overrides)
+    for key, _ in _pairs(overrides):
+        if key.partition(".")[0] not in ("base", "runtime"):
+            raise LynxError(
+                f"{command} does not use the setting {key}, which acts when a task is learned. "
+                "It takes only base and runtime."
+            )
+
+
+def _pairs(overrides: Overrides) -> list[tuple[str, Any]]:
+    if isinstance(overrides, Mapping):
+        return [(str(key), value) for key, value in overrides.items()]
+    if isinstance(overrides, str) or not isinstance(overrides, Iterable):
+        raise LynxError(f'Settings are a map such as {{"train.steps": 100}}, not {overrides!r}.')
+    return [_parse_override(str(text)) for text in overrides]
 
 
 def _find(file: Path) -> Path:

@@ -18,7 +18,7 @@ _IMPORTING = threading.Lock()
 
 
 def import_openvino() -> ModuleType:
-    """OpenVINO's runtime. Its conversion tools send telemetry on import, so they wait until someone uses them."""
+    """OpenVINO's runtime. Its conversion tools send telemetry on import, so they wait until they are used."""
     tools = "openvino.tools.ovc"
 
     def on_first_use(name: str) -> object:

@@ -6,12 +6,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import init
 from torch.overrides import TorchFunctionMode
 
+# By name, since transformers swaps the initialisers for wrappers. An initialiser hides the calls within it.
 _DRAWING = {
-    *(torch.rand, torch.randn, torch.randint, torch.randperm, Tensor.uniform_, Tensor.normal_),
-    *(init.uniform_, init.normal_, init.kaiming_uniform_),  # these hide the calls within them from a mode
+    "rand",
+    "randn",
+    "randint",
+    "randperm",
+    "uniform_",
+    "normal_",
+    "kaiming_uniform_",
+    "trunc_normal_",
 }
 
 
@@ -35,7 +41,7 @@ class Seeded(TorchFunctionMode):
         self, function: Callable[..., Any], types: object, arguments: Any = (), options: Any = None
     ) -> Any:
         options = options or {}
-        if function in _DRAWING and options.get("generator") is None:
+        if function.__name__ in _DRAWING and options.get("generator") is None:
             filled = next((one for one in (*arguments, *options.values()) if isinstance(one, Tensor)), None)
             device = torch.device(options.get("device") or "cpu") if filled is None else filled.device
             if device.type != "meta":

@@ -14,6 +14,13 @@ from det_lynx import Model
 from det_lynx.config import LearnConfig, RuntimeSettings
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "detectron2" in item.fixturenames or "faster_rcnn" in item.name.replace("-", "_"):
+            item.add_marker(pytest.mark.detectron2)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
@@ -44,6 +51,12 @@ def settings(base):
 @pytest.fixture(scope="session")
 def arguments(settings):
     return [f"{key}={value}" for key, value in settings.items()]
+
+
+@pytest.fixture(scope="session")
+def runtime_arguments(arguments):
+    """For the commands that learn nothing."""
+    return [one for one in arguments if one.startswith(("base", "runtime"))]
 
 
 @pytest.fixture(scope="session")

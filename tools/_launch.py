@@ -8,9 +8,9 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def launch(command: str) -> None:
-    environment = ROOT / ".venv"
-    python = environment / "bin" / "python"
-    if python.exists() and Path(sys.prefix).resolve() != environment.resolve():
+    python = ROOT / ".venv" / "bin" / "python"
+    built = {(ROOT / name).resolve() for name in (".venv", ".venv-detectron2")}
+    if python.exists() and Path(sys.prefix).resolve() not in built:
         os.execv(python, [str(python), *sys.argv])
     sys.path.insert(0, str(ROOT))
     from det_lynx.cli import main

@@ -22,7 +22,7 @@ Engine = Callable[[Tensor], Sequence[Tensor]]
 def open_engine(
     tower: Callable[[], nn.Module], size: int, key: str, runtime: Runtime, *, any_batch: bool = False
 ) -> Engine:
-    """`tower` is not called if its graph is cached under `key`. A graph takes one image unless `any_batch`."""
+    """`tower` is not called if its graph is cached under `key`. It takes one image unless `any_batch`."""
     if runtime.engine == "torch":
         return _pytorch(tower(), runtime)
 

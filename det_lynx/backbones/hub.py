@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,18 @@ from det_lynx.progress import log
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TEXT_FILES = ("preprocessor_config.json", "tokenizer_config.json", "vocab.json", "merges.txt")
+# The weights in the default base's published file, by that file's fingerprint.
+PUBLISHED_WEIGHTS = {
+    "4dbe0399f0b7d7c8dddf1535a98769cc30743bebc877aea681998c8d984ce52b": (
+        "b5c09f7248e3971bfd3c899f864ffef2c9cead0bf830d3a07f0e94da86408a5f"
+    )
+}
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A pretrained network's files on this machine."""
+
     folder: Path
     name: str
     revision: str | None
@@ -30,7 +39,11 @@ class Checkpoint:
 
     def identity(self, preprocessing: Preprocessing) -> BaseIdentity:
         return BaseIdentity(
-            name=self.name, revision=self.revision, fingerprint=self.fingerprint, preprocessing=preprocessing
+            name=self.name,
+            revision=self.revision,
+            fingerprint=self.fingerprint,
+            preprocessing=preprocessing,
+            weights=_weights_digest(self.folder / WEIGHTS, self.fingerprint),
         )
 
 
@@ -50,6 +63,28 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     if revision and not _is_timm(config):
         _from_hub(name, revision, TEXT_FILES)
     return Checkpoint(folder, name, revision, _fingerprint(folder / WEIGHTS), config)
+
+
+def same_base(first: BaseIdentity, second: BaseIdentity) -> bool:
+    """Saving a network again changes its file and not its weights, so those count."""
+    if first.preprocessing != second.preprocessing:
+        return False
+    return first.fingerprint == second.fingerprint or _weights_of(first) == _weights_of(second)
+
+
+def _weights_of(base: BaseIdentity) -> str:
+    """Format version 1 kept only the file's fingerprint. Without that file, it matches nothing else."""
+    if known := base.weights or PUBLISHED_WEIGHTS.get(base.fingerprint):
+        return known
+    file = Path(base.name) / WEIGHTS
+    with suppress(OSError, ValueError):
+        if base.revision:
+            from huggingface_hub import try_to_load_from_cache
+
+            file = Path(str(try_to_load_from_cache(base.name, WEIGHTS, revision=base.revision)))
+        if _fingerprint(file) == base.fingerprint:
+            return _weights_digest(file, base.fingerprint)
+    return base.fingerprint
 
 
 def _is_timm(config: dict[str, Any]) -> bool:
@@ -83,3 +118,19 @@ def _fingerprint(weights: Path) -> str:
             return hashlib.file_digest(stream, "sha256").digest()
 
     return cached("fingerprints", version, digest).hex()
+
+
+def _weights_digest(weights: Path, fingerprint: str) -> str:
+    """Integer tensors are left out: they are buffers, which only some releases of transformers save."""
+
+    def digest() -> bytes:
+        from safetensors.torch import load_file
+
+        total = hashlib.sha256()
+        for name, tensor in sorted(load_file(weights).items()):
+            if tensor.is_floating_point():
+                total.update(f"{name} {list(tensor.shape)}".encode())
+                total.update(tensor.float().numpy().tobytes())
+        return total.digest()
+
+    return cached("weights", fingerprint, digest).hex()

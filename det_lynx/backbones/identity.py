@@ -22,13 +22,13 @@ class Preprocessing(Settings):
 
 
 class BaseIdentity(Settings):
+    """A pretrained network, and how images are prepared for it."""
+
     name: str  # a model hub id, a folder, or a base file in the model folder
     revision: str | None  # the hub commit, so that a later upload cannot strand a task
     fingerprint: str  # SHA-256 of the weights file
     preprocessing: Preprocessing
-
-    def matches(self, other: "BaseIdentity") -> bool:
-        return (self.fingerprint, self.preprocessing) == (other.fingerprint, other.preprocessing)
+    weights: str | None = None  # SHA-256 of the weights themselves, however a file lays them out
 
     def __str__(self) -> str:
         return f"{self.name} ({self.fingerprint[:12]})"

@@ -16,6 +16,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save
 
+from det_lynx.backbones.hub import same_base
 from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import NetworkSettings, Settings
 from det_lynx.errors import LynxError
@@ -74,6 +75,6 @@ def find_base_file(base: BaseIdentity, folders: Sequence[Path]) -> BaseFile | No
             "that the task was learned in."
         )
     found = BaseFile.read(path)
-    if not found.identity.matches(base):
+    if not same_base(found.identity, base):
         raise LynxError(f"The base file {path} is damaged: its fingerprint does not match.")
     return found

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
-from det_lynx.backbones.hub import find_checkpoint
+from det_lynx.backbones.hub import find_checkpoint, same_base
 from det_lynx.config import LearnConfig, NetworkSettings
 from det_lynx.detectors import base_file
 from det_lynx.detectors.base_file import BaseFile
@@ -25,7 +25,9 @@ def open_detector(
     shape = learned.info.network if learned else config.network
     if config.network not in (NetworkSettings(), shape):
         raise LynxError(f"The first task fixed the settings under network: {shape}.")
-    if learned and checkpoint.fingerprint != learned.info.backbone.fingerprint:
+    if learned and not same_base(
+        checkpoint.identity(learned.info.backbone.preprocessing), learned.info.backbone
+    ):
         raise LynxError(f"The base {learned.identity} is built on {learned.info.backbone}, not on {name}.")
     if not checkpoint.is_timm:
         if shape != NetworkSettings():
@@ -38,8 +40,15 @@ def open_detector(
 
 
 def require_detectron2() -> None:
-    if not find_spec("detectron2"):
-        raise LynxError(
-            "This needs Detectron2, which is not on PyPI. Install it with: "
-            "conda install -c conda-forge detectron2"
+    if find_spec("detectron2"):
+        return
+    command = Path(__file__).parents[2] / ".venv-detectron2" / "bin" / "det-lynx"
+    raise LynxError(
+        "Faster R-CNN needs Detectron2, which this environment lacks. "
+        + (
+            f"Use {command}, or the python beside it."
+            if command.exists()
+            else "With micromamba, mamba or conda installed, run `make setup` in a clone of det-lynx, "
+            "and then use its .venv-detectron2/bin/det-lynx."
         )
+    )

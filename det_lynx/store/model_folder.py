@@ -14,12 +14,14 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel
 
+from det_lynx.backbones.hub import same_base
 from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import ClassifierSettings, LearnConfig
 from det_lynx.data.paths import folded
 from det_lynx.detectors.base_file import BaseFile, find_base_file
 from det_lynx.errors import LynxError
 from det_lynx.files import PARTIAL_PREFIX, write_atomically
+from det_lynx.progress import log
 from det_lynx.store.task_file import FORMAT_VERSION, ClassifierInfo, TaskFile, TaskInfo, refuse_newer_format
 
 SUFFIX = ".safetensors"
@@ -110,13 +112,23 @@ class ModelFolder:
         # A file that was renamed or copied in by hand goes by its file name.
         return replace(task, info=task.info.model_copy(update={"name": name}))
 
+    def readable(self) -> list[TaskFile[Any]]:
+        """Every task that opens, with a notice for each that does not."""
+        tasks = []
+        for name in self.chosen(()):
+            try:
+                tasks.append(self.read(name))
+            except LynxError as error:
+                log.warning("%s Replace it with --replace, or delete it with `det-lynx tasks remove`.", error)
+        return tasks
+
     def refuse_other_base(self, base: BaseIdentity, what: str) -> None:
-        if self.exists() and not (own := self.base()).matches(base):
+        if self.exists() and not same_base(own := self.base(), base):
             raise LynxError(f"{what} needs the base {base}, but {self.path} is built on {own}.")
 
     def check_name(self, name: str, *, replace: bool) -> None:
         """Refuse a name that cannot be added. Called before learning too, so that no work is wasted."""
-        if not TASK_NAME.fullmatch(name):
+        if not (isinstance(name, str) and TASK_NAME.fullmatch(name)):
             raise LynxError(
                 f"{name!r} cannot name a task. Use up to 50 letters, digits and underscores, "
                 "with spaces, dots, + or - between them."

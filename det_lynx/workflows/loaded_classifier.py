@@ -34,8 +34,9 @@ class LoadedClassifier:
         # Tasks that build on each other all have to run, whichever is asked for.
         needed = folder.names() if self._backbone.settings.is_cumulative else sorted(names)
         versions = {name: folder.version(name) for name in needed}
-        if self._loaded is None or self._loaded[0] != versions:
-            self._loaded = versions, Classifier(self._backbone, list(map(folder.read, needed)))
-        classifier = self._loaded[1]
+        loaded = self._loaded  # another thread may put other tasks there
+        if loaded is None or loaded[0] != versions:
+            self._loaded = loaded = versions, Classifier(self._backbone, list(map(folder.read, needed)))
+        classifier = loaded[1]
         found = track(classifier.label(frames, names, threshold or 0), "Labelling", frames.total)
         return found, list(dict.fromkeys(classifier.classes))

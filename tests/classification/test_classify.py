@@ -161,7 +161,9 @@ def test_a_switch_changes_what_is_learned(run_of, recipe, tmp_path, method, swit
 
 
 @pytest.mark.parametrize("config", sorted(path.name for path in ROOT.glob("configs/classification/*.yaml")))
-def test_every_shipped_config_runs(config, recipe, resnet, tmp_path):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_every_shipped_config_runs(config, precision, recipe, resnet, tmp_path):
+    recipe = recipe | {"runtime.precision": precision}
     shipped = load_config(ClassifyConfig, (), file=config)
     assert f"_{shipped.data.tasks}task" in config
     base = {"base": str(resnet)} if "resnet" in shipped.base else {}

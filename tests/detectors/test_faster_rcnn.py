@@ -177,7 +177,7 @@ def test_without_detectron2_owlvit_works_and_this_gives_the_install_line(vit, ta
 
     assert "red" in command("predict", taught, squares / "val/val0.png", "runtime.engine=torch").stdout
     refused = command("learn", tmp_path / "model", squares, "--name=all", f"base={vit}")
-    assert refused.stderr.strip().endswith("conda install -c conda-forge detectron2")
+    assert ".venv-detectron2/bin/det-lynx" in refused.stderr
 
 
 @pytest.mark.parametrize("moment", [("task1", 4), ("task2", 4)], ids=str)

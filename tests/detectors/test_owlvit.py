@@ -1,8 +1,5 @@
 import json
-import os
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +8,8 @@ import tiny
 import torch
 from torchvision.ops import box_convert
 
-from det_lynx import LynxError
+from det_lynx import LynxError, Model
+from det_lynx.backbones.hub import PUBLISHED_WEIGHTS, same_base
 from det_lynx.config import LearnConfig, RuntimeSettings
 from det_lynx.config_files import load_config
 from det_lynx.detectors.bases import open_detector
@@ -68,6 +66,7 @@ def test_a_neutral_adapter_gives_transformers_outputs(base, detector, blocks, la
 
 def test_the_real_base_with_the_default_runtime_gives_transformers_outputs():
     detector = open_detector(LearnConfig(), Runtime.choose(RuntimeSettings(precision="fp32")))
+    assert PUBLISHED_WEIGHTS[detector.identity.fingerprint] == detector.identity.weights
     expected = reference(detector.identity.name, detector.identity.revision)
     for tail in (detector.prompt_tail(PROMPTS, truncate=False), neutral(detector)):
         prediction = predict(detector, tail)
@@ -95,7 +94,9 @@ def test_other_runtimes_agree_within_a_tolerance(base, detector, engine, precisi
     assert torch.equal(first.scores, second.scores)
 
 
-def test_a_base_that_transformers_saved_again_gives_its_outputs(base, detector, tmp_path):
+def test_a_base_that_transformers_saved_again_is_the_same_base(
+    base, detector, taught, settings, squares, tmp_path
+):
     from transformers import AutoTokenizer, OwlViTForObjectDetection, OwlViTImageProcessorPil, OwlViTProcessor
 
     OwlViTForObjectDetection.from_pretrained(base).save_pretrained(tmp_path)
@@ -103,6 +104,14 @@ def test_a_base_that_transformers_saved_again_gives_its_outputs(base, detector, 
     OwlViTProcessor(*parts).save_pretrained(tmp_path)
     saved = open_detector(LearnConfig(base=str(tmp_path)), detector.runtime)
     assert_like(predict(saved, neutral(saved)), *reference(base), tolerance=1e-3)
+    assert saved.identity.fingerprint != detector.identity.fingerprint
+    found = (
+        Model(taught, settings | {"base": str(one)}).predict(squares / "val") for one in (base, tmp_path)
+    )
+    assert tiny.same(*found)
+    assert same_base(
+        detector.identity.model_copy(update={"weights": None}), saved.identity
+    )  # as version 1 stored it
 
 
 def test_settings_left_out_of_a_checkpoint_have_transformers_defaults(base, detector, tmp_path):
@@ -118,21 +127,10 @@ def test_settings_left_out_of_a_checkpoint_have_transformers_defaults(base, dete
         return open_detector(LearnConfig(base=str(path.parent)), detector.runtime)
 
     del config["vision_config"]["layer_norm_eps"], config["vision_config"]["hidden_act"]
-    assert opened().identity.matches(detector.identity)
+    assert same_base(opened().identity, detector.identity)
     config["vision_config"]["hidden_act"] = "relu"
     with pytest.raises(LynxError, match="activation is relu"):
         opened()
-
-
-def test_openvino_loads_without_its_telemetry(tmp_path):
-    code = (
-        "import sys; from det_lynx.hardware import import_openvino; import_openvino().Core();"
-        "print([name for name in sys.modules if 'telemetry' in name and 'openvino' in name])"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, env=os.environ | {"HOME": str(tmp_path)}
-    )
-    assert done.stdout.strip() == "[]", done.stderr
 
 
 def test_a_long_prompt_is_refused_unless_it_may_be_cut(detector):

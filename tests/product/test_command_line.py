@@ -27,7 +27,7 @@ def lynx(capsys, monkeypatch, tmp_path, own_logging):
     return run
 
 
-def test_every_command_in_turn(lynx, squares, arguments, tmp_path):
+def test_every_command_in_turn(lynx, squares, arguments, runtime_arguments, tmp_path):
     def output(*words):
         code, printed = lynx(*words)
         assert code == 0
@@ -43,11 +43,11 @@ def test_every_command_in_turn(lynx, squares, arguments, tmp_path):
     assert "red, blue" in output("tasks", "list", "copy")
     lines = output("predict", "copy", squares / "val/val0.png", "runtime.engine=torch").splitlines()
     assert [line.split("\t")[:2] for line in lines] == [["image", "class"], ["val0.png", "red"]]
-    output("visualize", "copy", squares / "val", "--out", "drawn", *arguments)
+    output("visualize", "copy", squares / "val", "--out", "drawn", *runtime_arguments)
     assert len(list((tmp_path / "drawn").iterdir())) == 8
     two = output("predict", "copy", *sorted(squares.glob("val/val[02].png")), "runtime.engine=torch")
     assert {line.split("\t")[0] for line in two.splitlines()} == {"image", "val0.png", "val2.png"}
-    assert "Zero-shot" in output("evaluate", "copy", squares, "--out", "report", *arguments)
+    assert "Zero-shot" in output("evaluate", "copy", squares, "--out", "report", *runtime_arguments)
     output("tasks", "remove", "copy", "t")
     assert "red" not in output("tasks", "list", "copy")
 

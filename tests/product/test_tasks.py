@@ -182,16 +182,19 @@ def test_a_task_name_cannot_leave_the_folder(model, squares, tmp_path, name):
     ],
     ids=["empty", "cut", "a tensor's bit", "a class name"],
 )
-def test_a_damaged_task_is_refused_by_name_and_can_be_removed(model, squares, damage):
+def test_a_damaged_task_is_refused_by_name_and_can_be_replaced(model, squares, damage, caplog):
     path = model.path / "tasks/broken.safetensors"
     path.write_bytes(damage((model.path / "tasks/warm.safetensors").read_bytes()))
     for attempt in (
-        model.tasks,
         lambda: model.predict(squares / "val"),
         lambda: model.add_task(path, name="new"),
     ):
         with pytest.raises(LynxError, match=r"broken\.safetensors.* damaged"):
             attempt()
+    assert [task.name for task in model.tasks()] == ["warm"]
+    assert "broken.safetensors" in caplog.text
+    model.learn(squares, name="broken", replace=True, settings={"train.steps": 1})
+    assert [task.name for task in model.tasks()] == ["broken", "warm"]
     model.remove_task("broken")
     assert [task.name for task in model.tasks()] == ["warm"]
 

@@ -112,8 +112,10 @@ def test_two_processes_match_one(recipe, tmp_path):
     assert len(json.loads((tmp_path / "two/coco_truth.json").read_text())["images"]) == 8
 
 
-def test_two_processes_evaluate_as_one_does_and_report_once(finished, squares, arguments, tmp_path):
-    printed = tiny.in_two_processes("evaluate", finished / "model", squares, "--out", tmp_path, *arguments)
+def test_two_processes_evaluate_as_one_does_and_report_once(finished, squares, runtime_arguments, tmp_path):
+    printed = tiny.in_two_processes(
+        "evaluate", finished / "model", squares, "--out", tmp_path, *runtime_arguments
+    )
     assert printed.count("Results (%)") == 1
     assert figures(tmp_path)["task_free"]["coco"] == pytest.approx(
         figures(finished)["task_free"]["coco"], abs=0.1
@@ -161,7 +163,8 @@ def test_forgetting_shows_when_tasks_share_an_adapter(recipe, tmp_path):
 @pytest.mark.parametrize(
     "config", sorted(path.relative_to(ROOT / "configs") for path in DETECTION_CONFIGS), ids=str
 )
-def test_every_shipped_config_trains(config, base, squares, tmp_path, monkeypatch, request):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_every_shipped_config_trains(config, precision, base, squares, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     blocks = min(2, load_config(RunConfig, (), file=config).adapter.blocks)
     small = {
@@ -172,6 +175,7 @@ def test_every_shipped_config_trains(config, base, squares, tmp_path, monkeypatc
     }
     if "faster_rcnn" in str(config):
         small |= request.getfixturevalue("rcnn_settings")
+    small["runtime.precision"] = precision
     metrics = Model.train(config, small | {"train.steps": 2, "train.views": 1, "runtime.engine": "torch"})
     assert list(metrics["task_free"]["per_class"]) == ["red", "blue"]
 
