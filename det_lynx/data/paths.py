@@ -39,6 +39,14 @@ def visible_files(folder: Path, _ancestors: frozenset[Path] = frozenset()) -> It
         raise LynxError(f"{error.filename}: {error.strerror}.") from None
 
 
+def entries_of(folder: Path) -> list[Path]:
+    """The files and folders directly in `folder` that are not hidden, sorted. None if it cannot be read."""
+    try:
+        return [folder / name for name in sorted(os.listdir(folder)) if not name.startswith(".")]  # noqa: PTH208
+    except OSError:
+        return []
+
+
 def relative_names(paths: Sequence[Path]) -> list[str]:
     """POSIX names relative to the deepest folder that holds all of these absolute paths."""
     if not paths:
@@ -85,6 +93,7 @@ class Finder:
 
     def __init__(self) -> None:
         self._listings: dict[Path, dict[str, str]] = {}
+        self._subfolders: dict[Path, list[Path]] = {}
 
     def find(self, folder: Path, *parts: str) -> Path | None:
         for part in parts:
@@ -111,10 +120,9 @@ class Finder:
         return next(filter(None, (self.find(folder, parts[-1]) for folder in folders)), None)
 
     def subfolders(self, folder: Path) -> list[Path]:
-        try:
-            return sorted(Path(entry) for entry in os.scandir(folder) if entry.is_dir())
-        except OSError:
-            return []
+        if folder not in self._subfolders:
+            self._subfolders[folder] = [entry for entry in entries_of(folder) if entry.is_dir()]
+        return self._subfolders[folder]
 
     def _listing(self, folder: Path) -> dict[str, str]:
         if folder not in self._listings:

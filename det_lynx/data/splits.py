@@ -13,6 +13,7 @@ from det_lynx.data.records import Dataset, Repair, Sample
 from det_lynx.errors import LynxError
 
 VALIDATION_SHARE = 0.2
+SPLIT_SEED = 0  # not the config's seed, so that every command holds out the same images
 
 
 def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[Sample], list[Sample]]:

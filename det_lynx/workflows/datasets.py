@@ -1,13 +1,15 @@
 """Opening a data set for training or scoring, and checking one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from det_lynx.data.formats.builder import renamed
+from det_lynx.data.formats.layout import split_called, split_of_root
 from det_lynx.data.formats.opening import open_dataset, verify_images
 from det_lynx.data.formats.parsing import to_class_name
 from det_lynx.data.records import Dataset, Sample
-from det_lynx.data.splits import cut_tasks, with_validation
+from det_lynx.data.splits import SPLIT_SEED, cut_tasks, with_validation
 from det_lynx.data.summary import Summary, summarise
 from det_lynx.data.tiles import Tiling, choose_tiling
 from det_lynx.errors import LynxError
@@ -15,11 +17,12 @@ from det_lynx.progress import log, track
 from det_lynx.training.learnable import check_learnable, count_boxes
 
 DATASETS = Path("datasets")
-SPLIT_SEED = 0  # not the config's seed, so that every command holds out the same images
 
 
 @dataclass(frozen=True)
 class Checked:
+    """What `check` found in a data set."""
+
     format: str
     summary: Summary
     tiling: Tiling | None  # what `learn` would choose for all the classes
@@ -32,7 +35,16 @@ def check(path: Path) -> Checked:
 
 
 def open_with_validation(path: Path) -> Dataset:
-    dataset = with_validation(open_dataset(path), SPLIT_SEED)
+    """The data set with a "val" split to score. A validation or test split named directly is all of it."""
+    dataset = open_dataset(path)
+    (name, samples), *others = dataset.splits.items()
+    own = split_of_root(dataset.root) if name == "train" else name
+    if not others and own in ("val", "test"):
+        dataset = replace(dataset, splits={"val": samples, own: samples})
+    return _with_notes(with_validation(dataset, SPLIT_SEED))
+
+
+def _with_notes(dataset: Dataset) -> Dataset:
     for kind, (first, *others) in summarise(dataset).repairs.items():
         more = f", and {len(others)} more that `det-lynx check` lists" if others else ""
         log.warning("Note: %s (%s%s).", kind, first, more)
@@ -40,7 +52,8 @@ def open_with_validation(path: Path) -> Dataset:
 
 
 def verified_split(dataset: Dataset, name: str, *, may_be_empty: bool = False) -> Sequence[Sample]:
-    samples = dataset.splits.get({"valid": "val", "validation": "val"}.get(name, name), [])
+    """The images of the split `name`, or of every split for "all", each known to be whole."""
+    samples = _all_images(dataset) if name == "all" else dataset.splits.get(split_called(name) or name, [])
     if not samples and not may_be_empty:
         others = ", ".join(split for split, images in dataset.splits.items() if images)
         raise LynxError(f"{dataset.root} has no images in a {name!r} split. Its splits: {others}.")
@@ -48,8 +61,15 @@ def verified_split(dataset: Dataset, name: str, *, may_be_empty: bool = False) -
     return samples
 
 
+def _all_images(dataset: Dataset) -> list[Sample]:
+    by_path = {sample.path: sample for split in dataset.splits.values() for sample in split}
+    return renamed(list(by_path.values()))
+
+
 @dataclass(frozen=True)
 class Material:
+    """The classes and images of one task."""
+
     classes: list[str]
     training: Sequence[Sample]
     validation: Sequence[Sample]
@@ -57,7 +77,7 @@ class Material:
 
 def read_material(data: Path, classes: Sequence[str] | None) -> Material:
     """Everything that can be wrong with the data is found here, before the base is loaded."""
-    dataset = open_with_validation(data)
+    dataset = _with_notes(with_validation(open_dataset(data), SPLIT_SEED))
     training, validation = verified_split(dataset, "train"), verified_split(dataset, "val", may_be_empty=True)
     if classes is None:
         counts = count_boxes(training)

@@ -58,3 +58,7 @@ def contents(dataset):
 
 def repairs(dataset):
     return Counter(repair.kind for repair in dataset.repairs)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from label_fixtures import CAT, SIZE, contents, write
+from label_fixtures import CAT, SIZE, contents, snapshot, write
 from pycocotools.coco import COCO
 
 from det_lynx.data.formats.convert import convert_dataset
@@ -28,10 +28,6 @@ def label(format, out, samples, classes=("cat",), **options):
     with open_writer(format, out, classes, **options) as writer:
         for each in samples:
             writer.add(each)
-
-
-def snapshot(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize("format", FORMATS)
@@ -80,7 +76,7 @@ def test_labels_are_overwritten_only_on_request(tmp_path, format):
     assert contents(open_dataset(tmp_path)) == {"train": {"a.jpg": [("cat", [0, 0, 5, 5])]}}
 
 
-@pytest.mark.parametrize("existing", [{"classes.txt": "dog\ncat"}, {"data.yaml": "names: [dog, cat]"}])
+@pytest.mark.parametrize("existing", [{"classes.txt": "dog\nbird"}, {"data.yaml": "names: [dog, bird]"}])
 def test_a_different_class_list_is_refused(tmp_path, existing):
     with pytest.raises(LynxError, match="lists other classes"):
         open_writer("yolo", write(tmp_path, existing), ["cat", "dog"])
@@ -173,7 +169,7 @@ def test_conversion_round_trips(tmp_path_factory, format, train, val):
 )
 def test_conversion_says_what_a_format_cannot_hold(tmp_path, format, kinds):
     objects = Objects.of([CAT[1]] * 2, ["cat"] * 2, ignored=[True, False], crowd=[False, True])
-    dataset = Dataset(tmp_path, "coco", ("cat", "dog"), {"train": [sample(tmp_path, objects=objects)]})
+    dataset = Dataset(tmp_path, "coco", ("cat", "dog"), {"val": [sample(tmp_path, objects=objects)]})
     assert [repair.kind for repair in convert_dataset(dataset, format, tmp_path / "out")] == kinds
 
 
@@ -186,7 +182,8 @@ def test_conversion_keeps_awkward_names_apart_and_inside(tmp_path, format):
         for index, name in enumerate(names)
     ]
     convert_dataset(Dataset(tmp_path, "coco", ("cat",), {"train": samples}), format, tmp_path / "out")
-    widths = [round(each.objects.boxes[0, 2]) for each in open_dataset(tmp_path / "out").splits["train"]]
+    splits = open_dataset(tmp_path / "out").splits.values()
+    widths = [round(each.objects.boxes[0, 2]) for split in splits for each in split]
     assert sorted(widths) == list(range(1, len(names) + 1))
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.jpg", "out"]
 

@@ -1,7 +1,7 @@
 """The checks and repairs that are the same in every format."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +24,19 @@ class Label(NamedTuple):
     crowd: bool = False
 
 
+@dataclass(frozen=True)
+class StoredDataset(Dataset):
+    """A data set that knows which files it was read from, so that none of them is written over."""
+
+    sources: frozenset[Path] = frozenset()
+
+
 class DatasetBuilder:
     """Collects a reader's images and repairs."""
 
     def __init__(self, root: Path, format: str) -> None:
         self.root = root
+        self.sources: set[Path] = set()  # label files and lists
         self._format = format
         self._samples: dict[Path, Sample] = {}
         self._repairs: list[Repair] = []
@@ -60,8 +68,13 @@ class DatasetBuilder:
                 f"{len(self._samples)} images."
             )
         splits = self._without_leaks({split: self._once_each(splits.get(split, [])) for split in SPLITS})
-        named = {split: self._named(images) for split, images in splits.items() if images}
-        return Dataset(self.root, self._format, tuple(dict.fromkeys(classes)), named, self._repairs)
+        named = {
+            split: renamed([self._samples[image] for image in images])
+            for split, images in splits.items()
+            if images
+        }
+        listed = tuple(dict.fromkeys(classes))
+        return StoredDataset(self.root, self._format, listed, named, self._repairs, frozenset(self.sources))
 
     def _clip(self, label: Label, header: Header) -> Label | None:
         limits = (header.width, header.height) * 2
@@ -93,9 +106,11 @@ class DatasetBuilder:
             splits[loser] = [image for image in splits[loser] if image not in shared]
         return splits
 
-    def _named(self, images: Sequence[Path]) -> list[Sample]:
-        names = relative_names(images)
-        return [replace(self._samples[image], name=name) for image, name in zip(images, names, strict=True)]
+
+def renamed(samples: Sequence[Sample]) -> list[Sample]:
+    """Each under its shortest name that no other has."""
+    names = relative_names([sample.path for sample in samples])
+    return [replace(sample, name=name) for sample, name in zip(samples, names, strict=True)]
 
 
 def size_mismatch(where: str, declared: tuple[float, float], image: Path, header: Header) -> LynxError:

@@ -14,7 +14,8 @@ from det_lynx.data.formats.layout import (
     split_of_folder,
     words,
 )
-from det_lynx.data.formats.parsing import read_json, to_class_name, to_flag, to_number
+from det_lynx.data.formats.parsing import glimpse, read_json, to_class_name, to_flag, to_number
+from det_lynx.data.formats.predictions import SKIPPED, is_predicted
 from det_lynx.data.media.images import read_header
 from det_lynx.data.paths import Finder, inner_parts
 from det_lynx.data.records import Dataset
@@ -27,13 +28,20 @@ Entry = dict[str, Any]
 
 def read_coco(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
     """Read the JSON files among `files`, each of which is a split or part of one."""
-    jsons = [file for file in files if file.suffix.lower() == ".json"]
+    split_of = {
+        file: split_of_folder(file, builder.root) or split_mentioned(file.stem)
+        for file in files
+        if file.suffix.lower() == ".json"
+    }
+    true = [file for file in split_of if not is_predicted(file, builder.root)]
+    if not any(b'"images"' in glimpse(file) for file in true):
+        true = list(split_of)
+    trained = any(split_of[file] in ("train", None) for file in true)
+    jsons = [file for file, split in split_of.items() if file in true or (split == "train" and not trained)]
+    builder.note_each(SKIPPED, (file for file in split_of if file not in jsons))
     # The official download keeps captions and keypoints for the same images beside the boxes.
     instances = [file for file in jsons if file.name.startswith("instances_")]
-    groups = group_by_split(
-        (file, split_of_folder(file, builder.root) or split_mentioned(file.stem))
-        for file in instances or jsons
-    )
+    groups = group_by_split((file, split_of[file]) for file in instances or jsons)
     chosen = {file for group in groups.values() for file in group}
     builder.note_each("JSON file in no split not read", (file for file in jsons if file not in chosen))
 
@@ -76,6 +84,7 @@ class _Reader:
             self._builder.note("JSON file that is not COCO skipped", file)
             return
         self.files_read += 1
+        self._builder.sources.add(file)
         images, categories = (_by_id(document, section, file) for section in ("images", "categories"))
         names = {key: self._declare(entry, where, file) for key, (entry, where) in categories.items()}
         labels: dict[str, list[Label]] = {key: [] for key in images}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from det_lynx.data.paths import folded
+from det_lynx.data.paths import entries_of, folded
 
 SPLITS = ("train", "val", "test")
 _SPLIT_WORDS = {
@@ -46,3 +46,34 @@ def group_by_split(files: Iterable[tuple[Path, str | None]]) -> dict[str, list[P
     if None in groups:
         groups.setdefault("train", groups[None])
     return {split: groups[split] for split in SPLITS if split in groups}
+
+
+def folders_up_to_set(folder: Path) -> list[Path]:
+    """`folder` and those above it as far as its data set's own, as in set/labels/train, set/labels, set."""
+    chain = [folder]
+    while _is_part_of_layout(folder) or "labels" in map(folded, folder.parts[-3:-1]):
+        if folder.name.startswith("."):
+            break
+        chain.append(folder := folder.parent)
+    return chain
+
+
+def folders_of_set(folder: Path) -> list[Path]:
+    """Where the data set around `folder` may keep labels and class lists."""
+    chain = folders_up_to_set(folder)
+    found = level = chain[-1:]
+    for _ in range(2):
+        level = [
+            one for above in level for one in entries_of(above) if _is_part_of_layout(one) and one.is_dir()
+        ]
+        found = found + level
+    return list(dict.fromkeys(chain + found))
+
+
+def split_of_root(root: Path) -> str | None:
+    """The split that a folder is or is part of, as valid/images is."""
+    return next(filter(None, (split_called(folder.name) for folder in folders_up_to_set(root))), None)
+
+
+def _is_part_of_layout(folder: Path) -> bool:
+    return bool(split_called(folder.name)) or folded(folder.name) in IMAGE_WORDS | LABEL_WORDS | {"obj"}

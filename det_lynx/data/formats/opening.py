@@ -1,18 +1,24 @@
 """Opening a data set, whichever format it is in."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from det_lynx.data.formats.builder import DatasetBuilder
+from det_lynx.data.formats.builder import DatasetBuilder, renamed
+from det_lynx.data.formats.class_lists import may_list_classes
 from det_lynx.data.formats.coco import read_coco
+from det_lynx.data.formats.layout import LABEL_WORDS, folders_up_to_set, split_of_root
+from det_lynx.data.formats.predictions import is_predicted
 from det_lynx.data.formats.voc import read_voc
-from det_lynx.data.formats.yolo import may_list_classes, read_yolo
+from det_lynx.data.formats.yolo import read_yolo
 from det_lynx.data.media.images import is_image, verify_image
-from det_lynx.data.paths import absolute, folded, visible_files
+from det_lynx.data.paths import absolute, entries_of, folded, visible_files
 from det_lynx.data.records import Dataset, Sample
 from det_lynx.errors import LynxError
 
 _READERS = {"voc": read_voc, "yolo": read_yolo, "coco": read_coco}
+_REPORT_FILES = ("coco_results.json", "coco_truth.json", "metrics.json")  # what `evaluate` writes
 
 
 def open_dataset(path: Path) -> Dataset:
@@ -22,7 +28,12 @@ def open_dataset(path: Path) -> Dataset:
     """
     path = absolute(path)
     if path.is_dir():
-        return _open_folder(path)
+        try:
+            return _open_folder(path)
+        except LynxError:
+            if part := _open_as_part(path):
+                return part
+            raise
     if not path.exists():
         raise LynxError(f"{path}: no such file or folder.")
     if path.suffix.lower() == ".json":
@@ -47,15 +58,34 @@ def verify_images(samples: Iterable[Sample]) -> None:
         raise LynxError("\n".join(problems[:10] + more))
 
 
+def _open_as_part(folder: Path) -> Dataset | None:
+    """One split's images, when their labels or class names are kept further up."""
+    home = folders_up_to_set(folder)[-1]
+    if not split_of_root(folder) or not any(
+        may_list_classes(entry) or folded(entry.name) in LABEL_WORDS for entry in entries_of(home)
+    ):
+        return None
+    with suppress(LynxError):
+        whole = _open_folder(home)
+        inside = {
+            s.path: s for split in whole.splits.values() for s in split if s.path.is_relative_to(folder)
+        }
+        if inside:
+            return replace(whole, root=folder, splits={"train": renamed(list(inside.values()))})
+    return None
+
+
 def _open_folder(root: Path) -> Dataset:
-    files = list(visible_files(root))
+    files = [file for file in visible_files(root) if file.name not in _REPORT_FILES]
     found = _label_files(files)
+    # The sort is stable, so it only moves the formats that have nothing but predictions to the end.
+    order = sorted(found, key=lambda format: all(is_predicted(file, root) for file in found[format]))
     if not found:
         raise LynxError(
             f"{root}: no labels found for its {sum(map(is_image, files))} images. Expected VOC (an XML file "
             "an image), COCO (a JSON file) or YOLO (a text file an image, and data.yaml or classes.txt)."
         )
-    format, *others = found
+    format, *others = order
     builder = DatasetBuilder(root, format)
     for other in others:
         builder.note(f"possible {other.upper()} labels not read", found[other][0])

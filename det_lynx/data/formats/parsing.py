@@ -24,7 +24,19 @@ MAX_XML_BYTES = 32 * MIB  # 100,000 objects in one image
 MAX_YAML_BYTES = 2 * MIB  # 50,000 class names
 MAX_XML_DEPTH = 100  # VOC needs 5; Python's recursion limit bounds JSON and YAML
 
+_GLIMPSE_BYTES = 2**16
 _BLANKS = re.compile("[\x00-\x20\xa0\ud800-\udfff]+")  # spaces, and what cannot be printed
+
+
+def glimpse(path: Path) -> bytes:
+    """A file's start and end, which say what wrote it. Without zero bytes, UTF-16 matches as ASCII does."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(_GLIMPSE_BYTES)
+            file.seek(max(file.tell(), path.stat().st_size - _GLIMPSE_BYTES))
+            return (start + file.read(_GLIMPSE_BYTES)).replace(b"\0", b"")
+    except OSError:
+        return b""  # the reader that takes the file says why
 
 
 def read_lines(path: Path) -> list[tuple[int, str]]:

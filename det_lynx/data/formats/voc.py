@@ -15,6 +15,7 @@ from det_lynx.data.formats.layout import (
     split_of_folder,
 )
 from det_lynx.data.formats.parsing import read_lines, read_xml, to_class_name, to_flag, to_number
+from det_lynx.data.formats.predictions import SKIPPED, is_predicted
 from det_lynx.data.formats.voc_sizes import StatedSizes
 from det_lynx.data.media.images import is_image, read_header
 from det_lynx.data.paths import folded, inner_parts, without_image_suffix
@@ -32,12 +33,19 @@ def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
     """Read the data set that `files`, everything under the builder's root, make up."""
     xmls = [file for file in files if file.suffix.lower() == ".xml"]
     pictures = [file for file in files if is_image(file) and not _is_mask(file)]
+    xmls, predicted = _without_spare_predictions(builder, xmls, pictures)
     images = _ImageIndex(pictures, xmls)
     splits = _listed_splits(builder, files, xmls, images) or group_by_split(
         (xml, split_of_folder(xml, builder.root)) for xml in xmls
     )
+    for scored in splits.keys() - {"train"}:
+        builder.note_each(SKIPPED, (xml for xml in splits[scored] if xml in predicted))
+        splits[scored] = [xml for xml in splits[scored] if xml not in predicted]
     wanted = dict.fromkeys(xml for split in splits.values() for xml in split)
-    builder.note_each("label file in no split left out", (xml for xml in xmls if xml not in wanted))
+    builder.note_each(
+        "label file in no split left out", (xml for xml in xmls if xml not in wanted and xml not in predicted)
+    )
+    builder.sources.update(xmls)
 
     xml_of: dict[Path, Path] = {}
     sizes = StatedSizes(builder)
@@ -60,6 +68,23 @@ def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
         sorted(builder.classes_with_boxes()),
         {split: [image_of[xml] for xml in listed if xml in image_of] for split, listed in splits.items()},
     )
+
+
+def _without_spare_predictions(
+    builder: DatasetBuilder, xmls: list[Path], images: Sequence[Path]
+) -> tuple[list[Path], set[Path]]:
+    """The files to read, and those of them that are predictions among true labels.
+
+    Such a file counts only if it lies where an image's label belongs, and no true one does.
+    """
+    predicted = {xml for xml in xmls if is_predicted(xml, builder.root)}
+    if len(predicted) in (0, len(xmls)):
+        return xmls, set()
+    vacant = {_place(image.parent, image.stem) for image in images}
+    vacant -= {_place(xml.parent, xml.stem) for xml in xmls if xml not in predicted}
+    spare = {xml for xml in predicted if _place(xml.parent, xml.stem) not in vacant}
+    builder.note_each(SKIPPED, sorted(spare))
+    return [xml for xml in xmls if xml not in spare], predicted - spare
 
 
 def _add(builder: DatasetBuilder, sizes: StatedSizes, xml: Path, annotation: Element, image: Path) -> None:

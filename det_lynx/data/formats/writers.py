@@ -12,15 +12,18 @@ from pathlib import Path, PurePosixPath
 from typing import ClassVar, Self
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from det_lynx.data.formats.parsing import to_class_name
+from det_lynx.data.formats.class_lists import CLASS_LIST_NAME, has_rows
+from det_lynx.data.formats.numbering import Numbering
+from det_lynx.data.formats.predictions import MARK, MARK_FILE
 from det_lynx.data.formats.voc import CORNERS
-from det_lynx.data.formats.yolo import CLASS_LIST_NAME, find_class_list
-from det_lynx.data.paths import output_path, output_paths
+from det_lynx.data.paths import output_path, output_paths, visible_files
 from det_lynx.data.records import Sample
 from det_lynx.errors import LynxError
 from det_lynx.files import replacing, write_atomically
+from det_lynx.progress import log
 
 COCO_FILE_NAME = "annotations.json"
+_COPY_BYTES = 2**16
 _NOT_TEXT = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")  # what XML or a list of lines cannot hold
 
 
@@ -63,7 +66,10 @@ class Writer(ABC):
 def open_writer(
     format: str, out: Path, classes: Sequence[str], *, overwrite: bool = False, scores: bool = False
 ) -> Writer:
-    """A writer of label files in the folder `out` or, for COCO, of one JSON file, which `out` may name."""
+    """A writer of label files in the folder `out` or, for COCO, of one JSON file, which `out` may name.
+
+    With `scores` the labels are predictions, and are marked so that they never pass for a data set's own.
+    """
     return writer_type(format)(out, classes, overwrite=overwrite, scores=scores)
 
 
@@ -123,11 +129,15 @@ class _FilePerImageWriter(Writer):
 
 
 class VocWriter(_FilePerImageWriter):
+    """An XML file for each image, with pixels counted from 1."""
+
     suffix = ".xml"
 
     def _write(self, path: Path, sample: Sample) -> None:
         annotation = Element("annotation")
         _append(annotation, filename=_NOT_TEXT.sub("_", PurePosixPath(sample.name).name))
+        if self._scores:
+            _append(SubElement(annotation, "source"), annotation=MARK)
         _append(SubElement(annotation, "size"), width=sample.width, height=sample.height, depth=3)
         objects = sample.objects
         for row, (left, top, right, bottom) in enumerate(objects.boxes.tolist()):
@@ -149,20 +159,9 @@ class YoloWriter(_FilePerImageWriter):
 
     def __init__(self, out: Path, classes: Sequence[str], *, overwrite: bool, scores: bool) -> None:
         super().__init__(out, classes, overwrite=overwrite, scores=scores)
-        self._class_list = out / CLASS_LIST_NAME
-        self._class_list_written = False
-        names = {index: to_class_name(name, str(out)) for name, index in self._index_of.items()}
-        # A reader prefers data.yaml to our list, so a different one would rename every box.
-        settings = find_class_list([file for file in [out / "data.yaml"] if file.is_file()])
-        if settings and settings.names != names:
-            raise LynxError(f"{settings.file} lists other classes. Move it, or choose another folder.")
-        if self._class_list.is_file() and not overwrite:
-            existing = find_class_list([self._class_list])
-            if existing and existing.names != names:
-                raise LynxError(
-                    f"{existing.file} lists other classes. Choose another folder, or pass --overwrite."
-                )
-            self._class_list_written = existing is not None
+        self._numbering = Numbering(out, self._index_of, may_grow=overwrite)
+        # The mark speaks for the whole folder, so one that has true labels too gets none.
+        self._to_mark = scores and not (out.is_dir() and any(map(has_rows, visible_files(out))))
 
     def check_free(self, names: Iterable[str]) -> None:
         names = list(names)
@@ -172,14 +171,16 @@ class YoloWriter(_FilePerImageWriter):
         super().check_free(names)
 
     def _write(self, path: Path, sample: Sample) -> None:
-        if not self._class_list_written:
-            write_atomically(self._class_list, "".join(f"{name}\n" for name in self._index_of))
-            self._class_list_written = True
+        if self._to_mark:
+            write_atomically(self.out / MARK_FILE, "")
+            self._to_mark = False
+        self._numbering.save()
         rows = []
         size = (sample.width, sample.height) * 2
         for label, box in zip(sample.objects.labels, sample.objects.boxes.astype(float) / size, strict=True):
             fractions = (*(box[:2] + box[2:]) / 2, *(box[2:] - box[:2]))
-            rows.append(f"{self._index_of[label]} {' '.join(_decimal(value, 7) for value in fractions)}\n")
+            numbers = " ".join(_decimal(value, 7) for value in fractions)
+            rows.append(f"{self._numbering.index_of[label]} {numbers}\n")
         write_atomically(path, "".join(rows))
 
 
@@ -192,6 +193,7 @@ class CocoWriter(Writer):
         )
         self.check_free(())
         self._spools: dict[str, _Spool] = {}
+        self._whole = {"images": 0, "annotations": 0}  # the bytes of each spool after the last whole image
 
     def __enter__(self) -> Self:
         self._spools = {"images": _Spool(), "annotations": _Spool()}
@@ -218,20 +220,31 @@ class CocoWriter(Writer):
                 annotation["score"] = float(str(objects.scores[row]))  # the shortest that keeps the ranking
             annotations.append(annotation)
         self._spools["annotations"].extend(annotations)
+        self._whole = {section: spool.size for section, spool in self._spools.items()}
 
     def _finish(self, *, failed: bool) -> None:
         with self._spools["images"].file, self._spools["annotations"].file:
-            if failed and not self._spools["images"].count:
-                return  # an empty file must not take the place of an earlier result
-            categories = [{"id": index + 1, "name": name} for name, index in self._index_of.items()]
-            with replacing(self.out) as partial, partial.open("w", encoding="ascii") as file:
-                file.write(f'{{"info": {{}}, "licenses": [],\n"categories": {json.dumps(categories)}')
-                for section, spool in self._spools.items():
-                    file.write(f',\n"{section}": [')
-                    spool.file.seek(0)
-                    shutil.copyfileobj(spool.file, file)
-                    file.write("\n]")
-                file.write("}\n")
+            if failed and os.path.lexists(self.out):
+                log.warning("The run did not finish, so %s was left as it was.", self.out)
+            elif self._whole["images"] or not failed:
+                self._join()
+
+    def _join(self) -> None:
+        categories = [{"id": index + 1, "name": name} for name, index in self._index_of.items()]
+        head = {
+            "info": {"description": MARK} if self._scores else {},
+            "licenses": [],
+            "categories": categories,
+        }
+        with replacing(self.out) as partial, partial.open("wb") as file:
+            file.write(json.dumps(head).removesuffix("}").encode())
+            for section, spool in self._spools.items():
+                file.write(f',\n"{section}": ['.encode())
+                spool.file.truncate(self._whole[section])
+                spool.file.seek(0)
+                shutil.copyfileobj(spool.file, file, _COPY_BYTES)
+                file.write(b"\n]")
+            file.write(b"}\n")
 
 
 def is_json_file(out: Path) -> bool:
@@ -242,8 +255,8 @@ class _Spool:
     """The inside of a JSON list, on disk."""
 
     def __init__(self) -> None:
-        self.file = tempfile.TemporaryFile("w+", encoding="ascii")  # noqa: SIM115 - CocoWriter closes it
-        self.count = 0
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115 - CocoWriter closes it
+        self.count = self.size = 0
 
     def extend(self, entries: Sequence[dict[str, object]]) -> range:
         """Append entries and return their ids, which start at 1 because pycocotools takes 0 for no match."""
@@ -253,7 +266,7 @@ class _Spool:
             for number, entry in zip(ids, entries, strict=True)
         )
         self.count += len(entries)
-        self.file.write(text)
+        self.size += self.file.write(text.encode())
         return ids
 
 

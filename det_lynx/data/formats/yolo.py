@@ -1,94 +1,45 @@
 """Reading YOLO: one text file an image, with a class index and fractions of the image on each row."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from det_lynx.data.formats.builder import DatasetBuilder, Label
+from det_lynx.data.formats.class_lists import (
+    CLASS_LIST_NAME,
+    ClassList,
+    disagreement,
+    find_class_lists,
+    may_list_classes,
+    to_index,
+)
 from det_lynx.data.formats.layout import IMAGE_WORDS, group_by_split, split_called, split_of_folder
-from det_lynx.data.formats.parsing import read_lines, read_yaml, to_class_name, to_number
+from det_lynx.data.formats.parsing import read_lines, to_number
+from det_lynx.data.formats.predictions import SKIPPED, is_predicted
 from det_lynx.data.media.images import Header, is_image, read_header
 from det_lynx.data.paths import Finder, folded, visible_files
 from det_lynx.data.records import Dataset
 from det_lynx.errors import LynxError
 
-CLASS_LIST_NAME = "classes.txt"
-YAML_SUFFIXES = (".yaml", ".yml")
 _LARGEST_FRACTION = 1.5  # a box may overhang the image, but a value past this is in pixels
-
-
-@dataclass(frozen=True)
-class ClassList:
-    file: Path
-    names: dict[int, str]
-    settings: dict[str, Any] = field(default_factory=dict)  # the whole of a YAML file
-
-
-def may_list_classes(file: Path) -> bool:
-    return (
-        file.suffix.lower() in (*YAML_SUFFIXES, ".names", ".labels") or folded(file.name) == CLASS_LIST_NAME
-    )
-
-
-def find_class_list(files: Sequence[Path]) -> ClassList | None:
-    """The class list among `files`: data.yaml, else another YAML file with `names`, else a text file."""
-
-    def rank(file: Path) -> tuple[bool, int, bool]:
-        if file.suffix.lower() not in YAML_SUFFIXES:
-            return True, 0, False  # copies in the label folders must all agree
-        return False, len(file.parts), folded(file.stem) != "data"
-
-    candidates = [file for file in files if may_list_classes(file)]
-    for level in sorted(set(map(rank, candidates))):
-        lists = [found for file in candidates if rank(file) == level and (found := _read_class_list(file))]
-        for other in lists[1:]:
-            if (other.names, other.settings) != (lists[0].names, lists[0].settings):
-                raise LynxError(
-                    f"{lists[0].file} and {other.file} disagree. Remove one, or name the one to use."
-                )
-        if lists:
-            return lists[0]
-    return None
 
 
 def read_yolo(builder: DatasetBuilder, files: Sequence[Path], class_list_file: Path | None = None) -> Dataset:
     """Read the data set that `files`, everything under the builder's root, make up."""
-    class_list = find_class_list([class_list_file] if class_list_file else files)
-    if class_list is None:
+    lists = find_class_lists([class_list_file] if class_list_file else files)
+    if not lists:
         raise LynxError(
             f"{class_list_file or builder.root}: YOLO labels need class names, as `names` in a data.yaml or "
             f"one a line in {CLASS_LIST_NAME}. Add one, or name the folder that holds it."
         )
+    class_list = lists[0]
+    if other := next((one for one in lists if one.settings != class_list.settings), None):
+        raise disagreement(class_list, other)
+    builder.sources.update(one.file for one in lists)
     if len(set(class_list.names.values())) < len(class_list.names):
         builder.note("classes of the same name merged", class_list.file)
     if class_list.settings.get("nc") not in (None, str(len(class_list.names))):
         builder.note("`nc` that disagrees with `names` ignored", class_list.file)
     return _Reader(builder, class_list).read(files)
-
-
-def _read_class_list(file: Path) -> ClassList | None:
-    if file.suffix.lower() not in YAML_SUFFIXES:
-        lines = [to_class_name(line, f"{file}, line {number}") for number, line in read_lines(file)]
-        return ClassList(file, dict(enumerate(lines))) if lines else None
-    document = read_yaml(file)
-    settings = {folded(key): value for key, value in document.items()} if isinstance(document, dict) else {}
-    if "names" not in settings:
-        return None
-    names, where = settings["names"], f"{file}, names"
-    if isinstance(names, list):
-        names = dict(enumerate(names))
-    if not isinstance(names, dict):
-        raise LynxError(f"{where}: expected a list such as [cat, dog], or a map from index to name.")
-    by_index = {_to_index(key, where): to_class_name(name, where) for key, name in names.items()}
-    return ClassList(file, dict(sorted(by_index.items())), settings)
-
-
-def _to_index(value: object, where: str) -> int:
-    number = to_number(value, where)
-    if number < 0 or not number.is_integer():
-        raise LynxError(f"{where}: a class index is a whole number from 0, not {value}.")
-    return int(number)
 
 
 class _Reader:
@@ -102,7 +53,7 @@ class _Reader:
 
     def read(self, files: Sequence[Path]) -> Dataset:
         root, builder = self._builder.root, self._builder
-        label_of = {file: self._label_file(file) for file in files if is_image(file)}
+        label_of = self._label_files(filter(is_image, files))
         labels = set(label_of.values())
         texts = [
             f for f in files if f.suffix.lower() == ".txt" and f not in labels and not may_list_classes(f)
@@ -122,18 +73,23 @@ class _Reader:
 
         used = dict.fromkeys(image for images in splits.values() for image in images)
         image_of: dict[Path, Path] = {}
+        outside = self._label_files(image for image in used if image not in label_of)
+        found = label_of | outside
+        self._class_list = self._class_list.as_used_by(filter(None, map(found.get, used)))
         for image in used:
-            label = label_of[image] if image in label_of else self._label_file(image)
+            label = found[image]
             if label and image_of.setdefault(label, image) != image:
                 raise LynxError(f"{label} could label {image_of[label]} or {image}. Rename one of them.")
             self._add(image, label)
         builder.note_each("image in no split left out", (image for image in label_of if image not in used))
         known = {*image_of, *(path for paths in sources.values() for path in paths)}
+        builder.sources.update(known)
         label_folders = {label.parent for label in image_of}
-        builder.note_each(
-            "label file without an image left out",
-            (text for text in texts if text not in known and (text.parent != root or root in label_folders)),
-        )
+        for text in texts:
+            if text not in known and (text.parent != root or root in label_folders):
+                builder.note(
+                    SKIPPED if is_predicted(text, root) else "label file without an image left out", text
+                )
         return builder.build(self._class_list.names.values(), splits)
 
     def _declared_sources(self) -> dict[str, list[Path]]:
@@ -170,7 +126,22 @@ class _Reader:
                 raise LynxError(f"{where}: the image {line[:200]} is missing.")
             yield image
 
-    def _label_file(self, image: Path) -> Path | None:
+    def _label_files(self, images: Iterable[Path]) -> dict[Path, Path | None]:
+        """Each image's label file. Predictions count only in a folder of images that has no true labels."""
+        candidates = {image: list(self._candidates(image)) for image in images}
+        in_folder = {label.parent: label for labels in candidates.values() for label in labels}
+        predicted = {folder for folder, label in in_folder.items() if is_predicted(label, self._builder.root)}
+        true = {
+            image: [one for one in labels if one.parent not in predicted]
+            for image, labels in candidates.items()
+        }
+        labelled = {image.parent for image, labels in true.items() if labels}
+        return {
+            image: next(iter(true[image] if image.parent in labelled else labels), None)
+            for image, labels in candidates.items()
+        }
+
+    def _candidates(self, image: Path) -> Iterator[Path]:
         """Beside the image, or with `labels` for the last `images` in its path, or in `labels` nearby."""
         name, folder, root = f"{image.stem}.txt", image.parent, self._builder.root
         mirrors = [
@@ -181,9 +152,9 @@ class _Reader:
         for start, parts in [(folder, []), *mirrors[:1], (folder, ["labels"]), (folder.parent, ["labels"])]:
             label = self._finder.find(start, *parts, name)
             # Labels from outside the data set may count their classes differently.
-            if label and (label.is_relative_to(root) or not image.is_relative_to(root)):
-                return None if may_list_classes(label) else label
-        return None
+            inside = label and (label.is_relative_to(root) or not image.is_relative_to(root))
+            if label and inside and not may_list_classes(label):
+                yield label
 
     def _add(self, image: Path, label_file: Path | None) -> None:
         header = read_header(image)
@@ -200,7 +171,7 @@ class _Reader:
         first, *rest = row.split()
         if len(rest) < 4:
             raise LynxError(f"{where}: expected `class x_center y_center width height`, separated by spaces.")
-        index = _to_index(first, where)
+        index = to_index(first, where)
         if index not in self._class_list.names:
             raise LynxError(
                 f"{where}: class {index} is not among the {len(self._class_list.names)} names in "
