@@ -5,20 +5,21 @@ Methods import what they need, so that `check` and `convert` never wait for PyTo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace as replace_fields
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from threading import Event, Lock
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from det_lynx.config import ClassifyConfig, LearnConfig, RunConfig
 from det_lynx.config_files import Overrides, load_config
 from det_lynx.data.formats.opening import open_dataset
-from det_lynx.data.formats.writers import check_writable, open_writer
-from det_lynx.data.media.sources import Input, Source, open_source
+from det_lynx.data.formats.writers import check_writable
+from det_lynx.data.media.sources import Input, Source, camera_among, open_source
 from det_lynx.data.paths import absolute
-from det_lynx.data.records import Objects, Repair, Result
+from det_lynx.data.records import Objects, Repair
 from det_lynx.detectors.base_file import find_base_file
 from det_lynx.errors import LynxError
 from det_lynx.progress import OnProgress, watched
@@ -26,12 +27,14 @@ from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RESULT_FILES
 from det_lynx.store.task_file import ClassifierInfo, TaskFile, TaskInfo
 from det_lynx.workflows import datasets
+from det_lynx.workflows.findings import Find, Found, findings
+from det_lynx.workflows.outputs import Output
+from det_lynx.workflows.result import Result
 
 if TYPE_CHECKING:
     from det_lynx.workflows.lesson import Lesson
     from det_lynx.workflows.loaded_classifier import LoadedClassifier
     from det_lynx.workflows.loaded_detector import LoadedDetector
-    from det_lynx.workflows.outputs import Found
 
 Names = str | Sequence[str]
 
@@ -81,6 +84,8 @@ class Model:
 
     def predict(self, source: Input | Sequence[Input], **options: Any) -> list[Result]:
         """All the results of `stream`, which lists the options."""
+        if camera := camera_among(source):
+            raise LynxError(f"{camera.name} never ends, so its results fit no list. Loop over `stream`.")
         return list(self.stream(source, **options))
 
     def stream(
@@ -90,29 +95,21 @@ class Model:
         tasks: Names = (),
         prompts: Names = (),
         threshold: float | None = None,
+        track: bool = False,
         format: str | None = None,
-        out: Path | str | None = None,
+        out: Path | str | TextIO | None = None,
         overwrite: bool = False,
-    ) -> Iterator[Result]:
-        """Yield a result for each image or video frame, in constant memory, and write labels if asked.
+    ) -> Generator[Result]:
+        """Yield a result for each image or video frame, in constant memory, and write them if asked.
 
-        `source` is an image file, a folder, a video, a PIL image, an RGB array, or a list of these.
+        `source` is an image (a file, its bytes, a PIL image or an RGB array), a folder, a video, or a list of
+        these; or one camera, by its number or its RTSP address.
         All tasks run unless `tasks` names some. Each of `prompts` is a further class for the base to find.
-        With no `threshold`, each class has its own.
+        With no `threshold`, each class has its own. `track` gives a video's objects ids, and counts them.
         """
-        if format and out is None:
-            raise LynxError(f"Say where to write the {format} labels, with --out.")
-        if out is not None and not format and Path(out).suffix.lower() != ".json":
-            raise LynxError("Say which labels to write, with --format coco, voc or yolo.")
-        chosen, frames = self._folder.chosen(_listed(tasks)), open_source(source)
-        found, classes = self._find(frames, chosen, prompts, threshold)
-        from det_lynx.workflows.outputs import result_of, save_labels
-
-        if out is None:
-            return (result_of(*pair) for pair in found)
-        writer = open_writer(format or "coco", absolute(out), classes, overwrite=overwrite, scores=True)
-        writer.check_free(frames.names)
-        return save_labels(found, writer)
+        find, frames = self._finder(tasks, prompts, threshold), open_source(source)
+        output = Output(frames, format, out, overwrite=overwrite)
+        return output.save(*findings(frames, find, track=track or output.format == "mot"))
 
     def visualize(
         self,
@@ -123,15 +120,16 @@ class Model:
         tasks: Names = (),
         prompts: Names = (),
         threshold: float | None = None,
+        track: bool = False,
         overwrite: bool = False,
     ) -> list[Result]:
         """Draw the boxes, with those of the data set `truth` dashed.
 
         `out` is a folder or, for one image or video, may be a file such as boxes.jpg or boxes.mp4.
-        Returns only the images that could not be read, so that memory stays constant.
+        Returns only the results of files that could not be read, so that memory stays constant.
         """
-        chosen, frames = self._folder.chosen(_listed(tasks)), open_source(source)
-        from det_lynx.workflows.outputs import Overlays
+        find, frames = self._finder(tasks, prompts, threshold), open_source(source)
+        from det_lynx.workflows.overlays import Overlays
 
         overlays = Overlays(frames, absolute(out), overwrite=overwrite)
         truths: dict[Path, Objects] = {}
@@ -140,8 +138,8 @@ class Model:
             truths = {sample.path.resolve(): sample.objects for split in splits for sample in split}
             if not any(path.resolve() in truths for path in frames.files):
                 raise LynxError(f"None of these images is in the data set {truth}.")
-        found, classes = self._find(frames, chosen, prompts, threshold)
-        return [result for result in overlays.save(found, classes, truths) if result.error]
+        found, _ = findings(frames, find, track=track)
+        return overlays.save(found, truths)
 
     def evaluate(
         self, data: Path | str, *, out: Path | str, split: str = "val", overwrite: bool = False
@@ -247,17 +245,21 @@ class Model:
             self._detector = self._detector or LoadedDetector(self._folder, self._config)
             return self._detector
 
-    def _find(
-        self, frames: Source, chosen: list[str], prompts: Names, threshold: float | None
-    ) -> tuple[Found, list[str]]:
+    def _finder(self, tasks: Names, prompts: Names, threshold: float | None) -> Find:
         _check_threshold(threshold)
+        chosen = self._folder.chosen(_listed(tasks))
+        return partial(self._find, chosen=chosen, prompts=_listed(prompts), threshold=threshold)
+
+    def _find(
+        self, frames: Source, chosen: list[str], prompts: list[str], threshold: float | None
+    ) -> tuple[Found, list[str]]:
         if not (settings := self._folder.classifier()):
-            return self._loaded.find(frames, chosen, _listed(prompts), threshold)
+            return self._loaded.find(frames, chosen, prompts, threshold)
         from det_lynx.workflows.loaded_classifier import LoadedClassifier
 
         with self._loading:
             self._classifier = self._classifier or LoadedClassifier(self._folder, settings, self._config)
-        return self._classifier.find(frames, chosen, _listed(prompts), threshold)
+        return self._classifier.find(frames, chosen, prompts, threshold)
 
 
 def _check_threshold(threshold: object) -> None:

@@ -4,9 +4,11 @@ import csv
 import io
 import logging
 import os
+import re
+import signal
 import sys
-from collections.abc import Iterable, Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -16,7 +18,8 @@ import det_lynx
 from det_lynx.errors import LynxError
 
 if TYPE_CHECKING:
-    from det_lynx.data.records import Result
+    from det_lynx.data.media.sources import Input
+    from det_lynx.workflows.result import Result
 
 app = Typer(
     help="Teach an object detector new classes from a few images, without changing what it has learned.",
@@ -29,13 +32,18 @@ tasks_app = Typer(help="List, add and remove a model's tasks.", no_args_is_help=
 app.add_typer(tasks_app, name="tasks")
 
 Format = Literal["coco", "voc", "yolo"]
+ResultFormat = Literal["coco", "voc", "yolo", "jsonl", "csv", "mot"]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A data set in VOC, COCO or YOLO format.")]
-SourcePath = Annotated[Path, Argument(metavar="SOURCE", help="One or more images, a folder or a video.")]
+SourceName = Annotated[
+    str,
+    Argument(metavar="SOURCE", help="Images or videos, a folder, a webcam's number or an rtsp:// address."),
+]
 Settings = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Config keys to change.")]
 TaskNames = Annotated[list[str] | None, Option("--task", help="Run this task only. May be repeated.")]
 Prompts = Annotated[list[str] | None, Option("--prompt", help="Also find this, unlearned. May be repeated.")]
 Threshold = Annotated[float | None, Option(help="The lowest score kept, in place of each class's own.")]
+Track = Annotated[bool, Option("--track", help="Give each object in a video an id, and count them.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that is already there.")]
 Replace = Annotated[bool, Option("--replace", help="Replace a task of the same name.")]
 
@@ -81,55 +89,65 @@ def learn(
 @app.command()
 def predict(
     model: ModelPath,
-    source: SourcePath,
+    source: SourceName,
     settings: Settings = None,
     tasks: TaskNames = None,
     prompts: Prompts = None,
     threshold: Threshold = None,
-    format: Annotated[Format | None, Option(help="Write labels in this format, and print none.")] = None,
-    out: Annotated[Path | None, Option(help="The labels' folder, or a JSON file for COCO.")] = None,
+    track: Track = False,
+    format: Annotated[
+        ResultFormat | None, Option(help="Write labels, or rows of text, in this format.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="A file or folder. Without it, rows are printed.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find objects, and print them or write them as labels."""
+    """Find objects, and print them or write them to files."""
     from det_lynx import printing
 
     sources, settings = _sources_and_settings(source, settings or [])
+    out = None if out == Path("-") else out
     results = _open(model, settings, "predict").stream(
         sources,
         tasks=tasks or (),
         prompts=prompts or (),
         threshold=threshold,
+        track=track,
         format=format,
-        out=out,
+        out=out or (sys.stdout if format else None),
         overwrite=overwrite,
     )
-    _finish(results if out else printing.show_detections(results), out)
+    with _until_stopped(sources), closing(results):
+        _finish(results if out or format else printing.show_detections(results, with_ids=track), out)
 
 
 @app.command()
 def visualize(
     model: ModelPath,
-    source: SourcePath,
+    source: SourceName,
     out: Annotated[Path, Option(help="The folder to write to, or a file for one image or video.")],
     settings: Settings = None,
     truth: Annotated[Path | None, Option(help="A data set whose true boxes are drawn too, dashed.")] = None,
     tasks: TaskNames = None,
     prompts: Prompts = None,
     threshold: Threshold = None,
+    track: Track = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Draw the boxes on images or a video."""
+    """Draw the boxes on images, videos or a camera's picture."""
     sources, settings = _sources_and_settings(source, settings or [])
-    unreadable = _open(model, settings, "visualize").visualize(
-        sources,
-        out=out,
-        truth=truth,
-        tasks=tasks or (),
-        prompts=prompts or (),
-        threshold=threshold,
-        overwrite=overwrite,
-    )
-    _finish(unreadable, out)
+    opened = _open(model, settings, "visualize")
+    with _until_stopped(sources):
+        unreadable = opened.visualize(
+            sources,
+            out=out,
+            truth=truth,
+            tasks=tasks or (),
+            prompts=prompts or (),
+            threshold=threshold,
+            track=track,
+            overwrite=overwrite,
+        )
+        _finish(unreadable, out)
 
 
 @app.command()
@@ -251,10 +269,29 @@ def _open(model: Path, settings: list[str] | None, command: str) -> "det_lynx.Mo
     return det_lynx.Model(model, settings or ())
 
 
-def _sources_and_settings(first: Path, rest: list[str]) -> tuple[Path | list[Path], list[str]]:
+def _sources_and_settings(first: str, rest: list[str]) -> tuple["Input | list[Input]", list[str]]:
     """A shell turns photos/*.jpg into many arguments, which arrive among the settings."""
-    paths = {word: Path(word) for word in rest if os.path.lexists(word)}
-    return [first, *paths.values()] if paths else first, [word for word in rest if word not in paths]
+    from det_lynx.data.media.addresses import is_address
+
+    more = dict.fromkeys(word for word in rest if os.path.lexists(word) or is_address(word))
+    source = int(first) if re.fullmatch("[0-9]{1,2}", first) and not os.path.lexists(first) else first
+    return [source, *more] if more else source, [word for word in rest if word not in more]
+
+
+@contextmanager
+def _until_stopped(sources: "Input | list[Input]") -> Iterator[None]:
+    """A camera has no end but Ctrl-C or a service manager's SIGTERM, so neither is a failure."""
+    from det_lynx.data.media.sources import camera_among
+
+    if not camera_among(sources):
+        yield
+        return
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
 
 
 def _finish(results: Iterable["Result"], out: Path | None) -> None:
@@ -262,7 +299,9 @@ def _finish(results: Iterable["Result"], out: Path | None) -> None:
     if out:
         print(f"Wrote {out}.")
     if unreadable:
-        raise LynxError(f"{unreadable} of the files could not be read. The others' results are complete.")
+        raise LynxError(
+            f"{unreadable} of the files could not be read in full. The other results are complete."
+        )
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -276,4 +315,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with redirect_stdout(sys.stdout if speaks else io.StringIO()):
             app(arguments, prog_name="det-lynx")
     except (LynxError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        from det_lynx.data.media.addresses import without_addresses
+
+        sys.exit(f"Error: {without_addresses(str(error), sys.argv[1:] if arguments is None else arguments)}")

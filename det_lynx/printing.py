@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from det_lynx.data.records import Repair, Result
+from det_lynx.data.records import Repair
 from det_lynx.data.summary import group_repairs
 from det_lynx.reporting.tables import classifier_sheets, in_terminal, percent, results_table
 from det_lynx.store.task_file import ClassifierInfo, TaskInfo
@@ -20,6 +20,7 @@ from det_lynx.store.task_file import ClassifierInfo, TaskInfo
 if TYPE_CHECKING:
     from det_lynx.workflows.datasets import Checked
     from det_lynx.workflows.lesson import Lesson
+    from det_lynx.workflows.result import Result
 
 
 def show_metrics(metrics: dict[str, Any]) -> None:
@@ -81,14 +82,20 @@ def show_repairs(repairs: Sequence[Repair]) -> None:
     _show_repairs(group_repairs(repairs))
 
 
-def show_detections(results: Iterable[Result]) -> Iterable[Result]:
+def show_detections(results: Iterable[Result], *, with_ids: bool) -> Iterable[Result]:
     """Pass the results on, printing a tab-separated line for each box."""
     lines = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
-    lines.writerow(["image", "class", "score", "left", "top", "right", "bottom"])
+    columns = ["image", "class", "score", "left", "top", "right", "bottom", "track_id"]
+    shown = slice(None if with_ids else -1)
+    lines.writerow(columns[shown])
     for result in results:
         found = result.objects
-        for label, score, corners in zip(found.labels, found.scores, found.boxes, strict=True):
-            lines.writerow([result.name, label, f"{score:.3f}", *(f"{value:.1f}" for value in corners)])
+        for label, score, corners, number in zip(
+            found.labels, found.scores, found.boxes, found.listed_ids(), strict=True
+        ):
+            lines.writerow(
+                [result.name, label, f"{score:.3f}", *(f"{side:.1f}" for side in corners), number][shown]
+            )
         sys.stdout.flush()
         yield result
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+NO_TRACK = -1  # the id of a box that was too fleeting to follow
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,7 @@ class Objects:
     scores: Floats  # (n,)
     ignored: NDArray[np.bool_]  # (n,) VOC's `difficult` and COCO's crowds: neither hits nor misses
     crowd: NDArray[np.bool_]  # (n,) the ignored boxes that cover many objects
+    track_ids: NDArray[np.int64] | None = None  # (n,) once they have been followed through a video
 
     @classmethod
     def of(
@@ -62,7 +64,15 @@ class Objects:
         """The objects picked by a mask or by indices."""
         rows = np.arange(len(self))[which]
         labels = tuple(self.labels[row] for row in rows)
-        return type(self)(self.boxes[rows], labels, self.scores[rows], self.ignored[rows], self.crowd[rows])
+        ids = None if self.track_ids is None else self.track_ids[rows]
+        return type(self)(
+            self.boxes[rows], labels, self.scores[rows], self.ignored[rows], self.crowd[rows], ids
+        )
+
+    def listed_ids(self) -> list[int | None]:
+        """Each object's track id, or None where it has none."""
+        ids = [NO_TRACK] * len(self) if self.track_ids is None else self.track_ids.tolist()
+        return [None if one == NO_TRACK else one for one in ids]
 
     def scaled(self, across: float, down: float) -> Self:
         return replace(self, boxes=self.boxes * np.array([across, down] * 2, np.float32))
@@ -87,17 +97,6 @@ class Sample:
 
     def only(self, classes: Collection[str]) -> Self:
         return replace(self, objects=self.objects.only(classes))
-
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """What a model found in one image or video frame."""
-
-    name: str
-    width: int
-    height: int
-    objects: Objects
-    error: str | None = None  # why the image could not be read; it then has no size and no objects
 
 
 @dataclass(frozen=True)

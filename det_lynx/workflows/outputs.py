@@ -1,77 +1,103 @@
-"""Saving a stream of detections as labels or as overlays."""
+"""Saving a stream of results as labels or as rows of text."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TextIO
 
-from det_lynx.data.formats.writers import Writer, check_writable
-from det_lynx.data.media.sources import VIDEO_SUFFIXES, Frame, Source, Unreadable
-from det_lynx.data.paths import output_path, output_paths
-from det_lynx.data.records import Objects, Result, Sample
+from det_lynx.data.formats.writers import Writer, check_writable, open_writer, writing_to
+from det_lynx.data.media.destination import destination
+from det_lynx.data.media.sources import Source
+from det_lynx.data.paths import absolute
+from det_lynx.data.records import Sample
 from det_lynx.errors import LynxError
-from det_lynx.files import replacing
-from det_lynx.progress import log
-from det_lynx.reporting.overlay import draw_overlay
+from det_lynx.workflows.findings import Finding
+from det_lynx.workflows.findings import Found as Found
+from det_lynx.workflows.result import Result
+from det_lynx.workflows.rows import ROW_FORMATS
 
-Found = Iterable[tuple[Frame | Unreadable, Objects]]
-
-PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
-
-
-def result_of(frame: Frame | Unreadable, objects: Objects) -> Result:
-    if isinstance(frame, Unreadable):
-        log.warning("Skipped %s", frame.reason)
-        return Result(frame.name, 0, 0, objects, frame.reason)
-    return Result(frame.name, *frame.image.size, objects)
+LABEL_FORMATS = ("coco", "voc", "yolo")
+_FORMAT_OF_SUFFIX = {".json": "coco", ".jsonl": "jsonl", ".csv": "csv"}
 
 
-def save_labels(found: Found, writer: Writer) -> Iterator[Result]:
-    with writer:
-        for frame, objects in found:
-            if isinstance(frame, Frame):
-                writer.add(Sample(frame.path or Path(frame.name), frame.name, *frame.image.size, objects))
-            yield result_of(frame, objects)
+def check_outputs(paths: Sequence[Path], source: Source, *, overwrite: bool) -> None:
+    """Raise unless all these files may be written."""
+    originals = {path.resolve() for path in source.files}
+    if clash := next((path for path in paths if path.resolve() in originals), None):
+        raise LynxError(f"The output would replace its own source, {clash}. Choose another place.")
+    check_writable(paths, overwrite=overwrite)
 
 
-class Overlays:
-    """One picture for each image, or one video for a video."""
+class Output:
+    """Where `predict` saves its results, if anywhere. What can be refused is, before a model is loaded."""
 
-    def __init__(self, source: Source, out: Path, *, overwrite: bool) -> None:
-        self._out, self._fps = out, source.fps
-        self._file = _only_file(source, out)
-        paths = [self._file] if self._file else output_paths(out, map(_drawable, source.names), "")
-        originals = {path.resolve() for path in source.files}
-        if clash := next((path for path in paths if path.resolve() in originals), None):
-            raise LynxError(f"An overlay would replace its own source, {clash}. Choose another place.")
-        check_writable(paths, overwrite=overwrite)
+    def __init__(
+        self, source: Source, format: str | None, out: Path | str | TextIO | None, *, overwrite: bool
+    ) -> None:
+        self._source, self._overwrite = source, overwrite
+        self._out = absolute(out) if isinstance(out, Path | str) else out
+        suffix = self._out.suffix.lower() if isinstance(self._out, Path) else ""
+        self.format = format or _FORMAT_OF_SUFFIX.get(suffix)
+        choices = ", ".join([*LABEL_FORMATS, *ROW_FORMATS])
+        if self.format in LABEL_FORMATS:
+            if not isinstance(self._out, Path):
+                raise LynxError(f"Say where to write the {format} labels, with --out.")
+            if source.is_live:
+                raise LynxError("Labels are for images that are kept. For a camera, use jsonl, csv or mot.")
+        elif self.format in ROW_FORMATS:
+            if self._out is None:
+                raise LynxError(f"Say where to write the {format} rows, with `out`: a path or an open file.")
+            if self.format == "mot" and len(source.stems) > 1:
+                raise LynxError("A MOT file holds one video. Give one at a time, or use csv or jsonl.")
+            if isinstance(self._out, Path):
+                if self._out.is_dir() or not (suffix or self._out.exists()):
+                    self._out /= f"predictions{ROW_FORMATS[self.format].suffix}"
+                check_outputs([self._out], source, overwrite=overwrite)
+        elif self.format:
+            raise LynxError(f"Unknown format {format!r}. Choose one of: {choices}.")
+        elif out is not None:
+            raise LynxError(f"Say what to write, with --format and one of: {choices}.")
 
-    def save(self, found: Found, classes: Sequence[str], truths: dict[Path, Objects]) -> Iterator[Result]:
+    def save(self, found: Generator[Finding], classes: Sequence[str]) -> Generator[Result]:
+        """Pass the results on, writing each."""
+        results: Generator[Result] = (one.result for one in found)
+        if self.format in ROW_FORMATS:
+            results = self._save_rows(results, self.format)
+        elif self.format and isinstance(self._out, Path):
+            writer = open_writer(self.format, self._out, classes, overwrite=self._overwrite, scores=True)
+            writer.check_free(self._source.first_names)
+            results = _save_labels(found, writer)
+        return _closing_both(results, found)
+
+    def _save_rows(self, results: Iterable[Result], format: str) -> Generator[Result]:
+        _, header, lines = ROW_FORMATS[format]
+        file = None if isinstance(self._out, Path) else self._out
         with ExitStack() as stack:
-            if self._file and self._fps:
-                from det_lynx.data.media.video import video_writer  # OpenCV is slow to import
-
-                add_frame = stack.enter_context(video_writer(self._file, self._fps))
-            for frame, objects in found:
-                if isinstance(frame, Frame):
-                    truth = truths.get(frame.path.resolve()) if frame.path else None
-                    overlay = draw_overlay(frame.image, objects, truth, classes=classes)
-                    if self._fps:
-                        add_frame(overlay)
-                    else:
-                        path = self._file or output_path(self._out, _drawable(frame.name), "")
-                        with replacing(path) as partial:
-                            overlay.save(partial, quality=92, compress_level=1)
-                yield result_of(frame, objects)
+            for result in results:
+                if file is None:  # only now, so that a camera that does not answer costs no earlier file
+                    assert isinstance(self._out, Path)
+                    stack.enter_context(writing_to(self._out))
+                    path = stack.enter_context(destination(self._out, live=self._source.is_live))
+                    file = stack.enter_context(
+                        path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+                    )
+                file.write(header + lines(result))
+                file.flush()
+                header = ""
+                yield result
 
 
-def _only_file(source: Source, out: Path) -> Path | None:
-    """The file for a video's overlay, or for a lone image's if `out` is a picture's name."""
-    suffix = "" if out.is_dir() else out.suffix.lower()
-    if source.fps:
-        return out if suffix in VIDEO_SUFFIXES else output_path(out, f"{source.files[0].stem}.mp4", "")
-    return out if source.total == 1 and suffix in PICTURE_SUFFIXES else None
+def _save_labels(found: Iterable[Finding], writer: Writer) -> Generator[Result]:
+    with writer:
+        for result, frame in found:
+            if frame:
+                writer.add(
+                    Sample(frame.path or Path(frame.name), frame.name, *frame.image.size, result.objects)
+                )
+            yield result
 
 
-def _drawable(name: str) -> str:
-    """The name, with an extension added if its own format would not suit a colour picture."""
-    return name if Path(name).suffix.lower() in PICTURE_SUFFIXES else f"{name}.jpg"
+def _closing_both(results: Generator[Result], found: Generator[Finding]) -> Generator[Result]:
+    """A traceback that someone keeps, as a notebook does, would otherwise keep a camera open."""
+    with closing(found):
+        yield from results

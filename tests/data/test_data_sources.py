@@ -27,7 +27,7 @@ def test_a_folder_is_sorted_recursive_and_goes_on_past_bad_files(tmp_path):
         "notes.txt": "",
     }
     source = open_source(write(tmp_path, files))
-    assert (source.names, source.total, source.fps) == (["a/z.png", "b.JPG", "bad.jpg", "c.heic"], 4, None)
+    assert (source.names, source.total) == (["a/z.png", "b.JPG", "bad.jpg", "c.heic"], 4)
     assert [type(frame) for frame in source] == [Frame, Frame, Unreadable, Unreadable]
     assert [frame.name for frame in source] == source.names
 
@@ -60,7 +60,8 @@ def test_one_unreadable_source_is_an_error_and_no_more(tmp_path, capfd, name):
 @pytest.mark.parametrize("suffix", [".mp4", ".avi", ".mkv"])
 def test_video_round_trip(tmp_path, suffix):
     source = open_source(film(tmp_path / f"clip{suffix}"))
-    assert (source.names, source.total, source.fps) == ([], 3, 12)
+    assert (source.names, source.total) == ([], 3)
+    assert [frame.moment.time for frame in source] == pytest.approx([0, 1 / 12, 2 / 12], abs=1e-3)
     assert [frame.name for frame in source] == [f"clip_00000{index}.jpg" for index in range(3)]
     np.testing.assert_allclose([frame.image.getpixel((9, 9)) for frame in source], COLOURS, atol=10)
 

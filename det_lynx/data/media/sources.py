@@ -1,42 +1,44 @@
-"""The images to run a model on, whether they are files, folders, videos or already in memory."""
+"""The images to run a model on: files, folders, videos, a camera, or images already in memory."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import re
+from collections import Counter
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
 
 import numpy as np
 from PIL import Image
 
-from det_lynx.data.media.images import is_image, load_image
-from det_lynx.data.paths import absolute, relative_names, visible_files
+from det_lynx.data.extras import needing_extra
+from det_lynx.data.media.addresses import CameraAddress, camera_address
+from det_lynx.data.media.frames import Clip, Frame, Moment, Unreadable, frame_name
+from det_lynx.data.media.images import Encoded, is_image, load_image
+from det_lynx.data.paths import absolute, folded, relative_names, visible_files
 from det_lynx.errors import LynxError
 
-if TYPE_CHECKING:
-    from det_lynx.data.media.video import Video
-
 VIDEO_SUFFIXES = frozenset(
-    {".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".webm", ".wmv"}
+    {
+        ".3g2",
+        ".3gp",
+        ".asf",
+        ".avi",
+        ".dv",
+        ".flv",
+        ".m4v",
+        ".mkv",
+        ".mov",
+        ".mp4",
+        ".mxf",
+        ".ogv",
+        ".webm",
+        ".wmv",
+    }
+    | {".m2t", ".m2ts", ".mpeg", ".mpg", ".mts", ".ts", ".vob"}  # MPEG's transport and program streams
+    | {".264", ".265", ".h264", ".h265", ".hevc", ".m2v", ".mjpeg", ".mjpg", ".y4m"}  # without a container
 )
-# Photos that Pillow may need a plugin for. Trying them reports them, where skipping them would not.
-_OTHER_PHOTO_SUFFIXES = frozenset({".avif", ".heic", ".heif"})
-_COMPLETE_VIDEO = 0.9  # the share of its stated frames that a whole video has: the count is an estimate
 
-Input = Path | str | Image.Image | np.ndarray
-_Item = Path | Image.Image | np.ndarray
-
-
-@dataclass(frozen=True)
-class Frame:
-    name: str  # unique in its source: a relative POSIX path, with an image's extension
-    image: Image.Image  # upright RGB
-    path: Path | None  # the image's file; None for a video's frame or an image from memory
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    name: str
-    reason: str  # a whole message, which names the file
+Input = Path | str | int | Encoded | Image.Image | np.ndarray
+_Item = Path | Encoded | Image.Image | np.ndarray | CameraAddress | Frame
 
 
 class Source:
@@ -45,33 +47,61 @@ class Source:
     def __init__(self, items: dict[str, _Item], *, alone: bool) -> None:
         self._items = items
         self._alone = alone  # with nothing else to go on to, an unreadable item is an error
-        self.names = [name for name, item in items.items() if not _is_video(item)]
+        self.names = [name for name, item in items.items() if not _is_moving(item)]  # of the still images
+        self.stems = _stems(items, self.names)  # how each video's frames are named, by the video's name
         self.files = [item for item in items.values() if isinstance(item, Path)]
-        self.total: int | None = len(items) if len(self.names) == len(items) else None
-        self.fps: float | None = None
-        [first, *_] = items.values()
-        if alone and isinstance(first, Path) and _is_video(first):
-            video = _open_video(first)
-            self.total, self.fps = video.frame_count, video.fps
+        self.total: int | None = None if self.stems else len(items)
+        first = next(iter(items.values()), None)
+        self.is_live = isinstance(first, CameraAddress)
+        if self.stems:
+            with needing_extra("video", "Video"):
+                from det_lynx.data.media.video import Video
+            if alone and isinstance(first, Path):
+                self.total = Video(first).frame_count
 
-    def __iter__(self) -> Iterator[Frame | Unreadable]:
+    @classmethod
+    def of(cls, *frames: Frame) -> Self:
+        return cls({frame.name: frame for frame in frames}, alone=True)
+
+    @property
+    def first_names(self) -> list[str]:
+        """The names that are known before anything is decoded: each image's, and each video's first."""
+        return self.names + [frame_name(stem, 0) for stem in self.stems.values()]
+
+    def __iter__(self) -> Generator[Frame | Unreadable]:
         for name, item in self._items.items():
             try:
-                if isinstance(item, Path) and _is_video(item):
-                    yield from _video_frames(item, name)
-                else:
-                    yield Frame(name, load_image(item), item if isinstance(item, Path) else None)
+                yield from self._frames(name, item)
             except LynxError as error:
                 if self._alone:
                     raise
                 yield Unreadable(name, str(error))
 
+    def _frames(self, name: str, item: _Item) -> Iterator[Frame | Unreadable]:
+        if isinstance(item, Frame):
+            yield item
+        elif isinstance(item, CameraAddress):
+            from det_lynx.data.media.camera import camera_frames
+
+            yield from camera_frames(item)
+        elif isinstance(item, Path) and name in self.stems:
+            yield from _video_frames(item, name, self.stems[name])
+        else:
+            yield Frame(name, load_image(item), item if isinstance(item, Path) else None)
+
 
 def open_source(source: Input | Sequence[Input]) -> Source:
-    """The frames of an image file, a folder of them, a video, a PIL image, an array, or a list of these."""
-    given: list[Any] = list(source) if isinstance(source, list | tuple) else [source]
+    """The frames of an image, a folder of them, a video or a list of these, or those of one camera.
+
+    An image is a file, a file's bytes, a PIL image or an array. A camera is a number or an RTSP address.
+    """
+    given = _listed(source)
     if not given:
         raise LynxError("The list of images is empty.")
+    if camera := camera_among(given):
+        if len(given) > 1:
+            raise LynxError(f"{camera.name} never ends, so it has to be the only source.")
+        return Source({camera.name: camera}, alone=True)
     inputs = [absolute(item) if isinstance(item, Path | str) else item for item in given]
     paths = [item for item in inputs if isinstance(item, Path)]
     files_of = {path: _files(path) for path in paths}
@@ -90,30 +120,58 @@ def open_source(source: Input | Sequence[Input]) -> Source:
     return Source(items, alone=not anchors and not isinstance(source, list | tuple))
 
 
+def camera_among(source: Input | Sequence[Input]) -> CameraAddress | None:
+    return next(filter(None, map(camera_address, _listed(source))), None)
+
+
+def _listed(source: Input | Sequence[Input]) -> list[Any]:
+    return list(source) if isinstance(source, list | tuple) else [source]
+
+
 def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise LynxError(f"{path}: no such file or folder.")
     if not path.is_dir():
         return [path]
-    files = [f for f in visible_files(path) if is_image(f) or f.suffix.lower() in _OTHER_PHOTO_SUFFIXES]
+    files = [f for f in visible_files(path) if is_image(f)]
     if not files:
         raise LynxError(f"{path}: the folder has no images. For a video, name the file itself.")
     return files
 
 
-def _is_video(item: _Item) -> bool:
-    return isinstance(item, Path) and item.suffix.lower() in VIDEO_SUFFIXES
+def _is_moving(item: _Item) -> bool:
+    return isinstance(item, CameraAddress) or (
+        isinstance(item, Path) and item.suffix.lower() in VIDEO_SUFFIXES
+    )
 
 
-def _open_video(path: Path) -> "Video":
-    from det_lynx.data.media.video import Video  # OpenCV is slow to import, and only video needs it
+def _stems(items: dict[str, _Item], still_names: list[str]) -> dict[str, str]:
+    """A video's name without its extension, unless another file's frames or name would then be its own."""
+    wanted = {
+        name: item.stem if isinstance(item, CameraAddress) else str(PurePosixPath(name).with_suffix(""))
+        for name, item in items.items()
+        if _is_moving(item)
+    }
+    numbered = (re.fullmatch(r"(.*)_\d{6,}\.\w+", name) for name in still_names)
+    taken = {folded(match[1]) for match in numbered if match}
+    uses = Counter(map(folded, wanted.values()))
+    stems = {}
+    for name, stem in wanted.items():
+        stem = name if uses[folded(stem)] > 1 or folded(stem) in taken else stem
+        while folded(stem) in taken:
+            stem += "_"
+        taken.add(folded(stem))
+        stems[name] = stem
+    return stems
 
-    return Video(path)
 
+def _video_frames(path: Path, name: str, stem: str) -> Iterator[Frame | Unreadable]:
+    from det_lynx.data.media.video import DamagedVideoError, Video
 
-def _video_frames(path: Path, name: str) -> Iterator[Frame | Unreadable]:
-    video, count = _open_video(path), 0
-    for count, image in enumerate(video.frames(), 1):
-        yield Frame(f"{name.removesuffix(path.suffix)}_{count - 1:06d}.jpg", image, None)
-    if count < _COMPLETE_VIDEO * (video.frame_count or 0):
-        yield Unreadable(name, f"{path}: the video ends after {count} of its {video.frame_count} frames.")
+    video = Video(path)
+    clip = Clip(name, stem, video.fps, video)
+    try:
+        for index, (time, image) in enumerate(video.frames()):
+            yield Frame.at(Moment(clip, index, time), image)
+    except DamagedVideoError as error:  # not raised even for a lone video, whose other frames are good
+        yield Unreadable(name, str(error))
