@@ -4,7 +4,7 @@ import io
 import math
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -72,9 +72,13 @@ class Result:
     def of(cls, frame: Frame | Unreadable, objects: Objects, classes: tuple[str, ...]) -> Self:
         if isinstance(frame, Unreadable):
             return cls(frame.name, 0, 0, objects, frame.reason, classes=classes)
+        result = cls(frame.name, *frame.image.size, objects, classes=classes, _picture=_Picture(frame))
         moment = frame.moment
-        place = (moment.clip.name, moment.index, moment.time) if moment else (None, None, None)
-        return cls(frame.name, *frame.image.size, objects, None, *place, None, classes, _Picture(frame))
+        return (
+            replace(result, video=moment.clip.name, frame=moment.index, time=moment.time)
+            if moment
+            else result
+        )
 
     def image(self) -> Image.Image:
         """A copy of the upright RGB image that the boxes refer to."""

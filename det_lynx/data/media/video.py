@@ -48,9 +48,8 @@ class Video:
     def image_at(self, index: int) -> Image.Image:
         """Decodes onwards from the last call's frame, or else from the start: seeking cannot count frames."""
         # Taken out while in use, so that another thread starts a pass of its own.
-        passed, frames = vars(self).pop("_bookmark", None) or (math.inf, None)
-        if passed > index:
-            passed, frames = 0, self.frames()
+        bookmark = vars(self).pop("_bookmark", None)
+        passed, frames = bookmark if bookmark and bookmark[0] <= index else (0, self.frames())
         _, image = next(islice(frames, index - passed, None))
         self._bookmark = index + 1, frames
         return image
