@@ -12,9 +12,10 @@ from contextlib import closing, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Context, Exit, Option, Typer
 
 import det_lynx
+from det_lynx.data.media.addresses import masked
 from det_lynx.errors import LynxError
 
 if TYPE_CHECKING:
@@ -88,6 +89,7 @@ def learn(
 
 @app.command()
 def predict(
+    context: Context,
     model: ModelPath,
     source: SourceName,
     settings: Settings = None,
@@ -104,7 +106,7 @@ def predict(
     """Find objects, and print them or write them to files."""
     from det_lynx import printing
 
-    sources, settings = _sources_and_settings(source, settings or [])
+    sources, settings = _sources_and_settings(source, settings or [], context.obj)
     out = None if out == Path("-") else out
     results = _open(model, settings, "predict").stream(
         sources,
@@ -122,6 +124,7 @@ def predict(
 
 @app.command()
 def visualize(
+    context: Context,
     model: ModelPath,
     source: SourceName,
     out: Annotated[Path, Option(help="The folder to write to, or a file for one image or video.")],
@@ -134,7 +137,7 @@ def visualize(
     overwrite: Overwrite = False,
 ) -> None:
     """Draw the boxes on images, videos or a camera's picture."""
-    sources, settings = _sources_and_settings(source, settings or [])
+    sources, settings = _sources_and_settings(source, settings or [], context.obj)
     opened = _open(model, settings, "visualize")
     with _until_stopped(sources):
         unreadable = opened.visualize(
@@ -269,13 +272,14 @@ def _open(model: Path, settings: list[str] | None, command: str) -> "det_lynx.Mo
     return det_lynx.Model(model, settings or ())
 
 
-def _sources_and_settings(first: str, rest: list[str]) -> tuple["Input | list[Input]", list[str]]:
+def _sources_and_settings(
+    first: str, rest: list[str], addresses: dict[str, str]
+) -> tuple["Input | list[Input]", list[str]]:
     """A shell turns photos/*.jpg into many arguments, which arrive among the settings."""
-    from det_lynx.data.media.addresses import is_address
-
-    more = dict.fromkeys(word for word in rest if os.path.lexists(word) or is_address(word))
-    source = int(first) if re.fullmatch("[0-9]{1,2}", first) and not os.path.lexists(first) else first
-    return [source, *more] if more else source, [word for word in rest if word not in more]
+    more = {word: addresses.get(word, word) for word in rest if word in addresses or os.path.lexists(word)}
+    is_webcam = re.fullmatch("[0-9]{1,2}", first) and not os.path.lexists(first)
+    source = int(first) if is_webcam else addresses.get(first, first)
+    return [source, *more.values()] if more else source, [word for word in rest if word not in more]
 
 
 @contextmanager
@@ -311,10 +315,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.setLevel(logging.INFO if speaks else logging.ERROR)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be printed must not end a run
+    # Only a source gets its address back, so no message about a misplaced one can repeat its password.
+    words = sys.argv[1:] if arguments is None else arguments
+    addresses = {masked(word): word for word in words if masked(word) != word}
     try:
         with redirect_stdout(sys.stdout if speaks else io.StringIO()):
-            app(arguments, prog_name="det-lynx")
+            app(list(map(masked, words)) if addresses else arguments, prog_name="det-lynx", obj=addresses)
     except (LynxError, OSError) as error:
-        from det_lynx.data.media.addresses import without_addresses
-
-        sys.exit(f"Error: {without_addresses(str(error), sys.argv[1:] if arguments is None else arguments)}")
+        sys.exit(f"Error: {error}")

@@ -96,7 +96,7 @@ class Result:
         for left, top, right, bottom in self.objects.boxes.tolist():
             first = np.clip([math.floor(left), math.floor(top)], 0, np.subtract(image.size, 1))
             last = np.clip([math.ceil(right), math.ceil(bottom)], first + 1, image.size)
-            crops.append(image.crop((first[0], first[1], last[0], last[1])))
+            crops.append(image.crop((*first.tolist(), *last.tolist())))
         return crops
 
     def to_supervision(self) -> "supervision.Detections":

@@ -1,7 +1,6 @@
 """Telling a camera from a file, and naming it without its password."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,17 +23,9 @@ class CameraAddress:
         return re.sub(r"[^\w.]+", "-", self.name).strip("-")
 
 
-def is_address(text: str) -> bool:
-    return _ADDRESS.match(text) is not None
-
-
-def without_addresses(message: str, words: Iterable[str]) -> str:
-    """For a message that may repeat one of `words`, such as an address that was put where a path belongs."""
-    for word in filter(is_address, words):
-        secret = word.partition("://")[2]
-        if secret and not _HOST.fullmatch(secret):
-            message = message.replace(secret, "...").replace(str(Path(secret)), "...")
-    return message
+def masked(word: str) -> str:
+    """A command's argument, less all that follows the scheme if it is an address."""
+    return re.sub(rf"^((--[\w-]+=)?{_ADDRESS.pattern}).*", r"\1...", word, flags=re.IGNORECASE | re.DOTALL)
 
 
 def camera_address(source: object) -> CameraAddress | None:
