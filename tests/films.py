@@ -27,9 +27,10 @@ def film(path, times=12, *, codec="libx264", draw=numbered, options=None, prepar
         height, width, _ = draw(0).shape
         video = container.add_stream(codec, 10, options, width=width, height=height, time_base=tick)
         video.cctx.pix_fmt = more.pop("pixels", "yuvj420p" if codec == "mjpeg" else "yuv420p")
+        layout = more.pop("layout", "mono")
         if prepare:
             prepare(video)
-        sound = container.add_stream(beep[0], 48000, layout="mono") if beep else None
+        sound = container.add_stream(beep[0], 48000, layout=layout) if beep else None
         for index, time in enumerate(times):
             frame = av.VideoFrame.from_ndarray(draw(index)).reformat(format=video.cctx.pix_fmt, **more)
             frame.pts, frame.time_base = round(time / tick), tick

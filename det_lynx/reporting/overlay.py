@@ -32,7 +32,7 @@ def draw_overlay(
         canvas = canvas.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
     truths = scaled(truths or Objects.of(), zoom)
     # Oldest first where there are ids: an order by score would make labels jump about in a video.
-    ages = [number or math.inf for number in detections.listed_ids()]
+    ages = np.array([number or math.inf for number in detections.listed_ids()])
     detections = scaled(detections.take(np.lexsort((-detections.scores, ages))), zoom)
     font_size = max(MIN_FONT_SIZE, round(math.sqrt(canvas.width * canvas.height) / 55))
     draw, classes = ImageDraw.Draw(canvas), tuple(classes)

@@ -50,6 +50,8 @@ class Output:
             if self.format == "mot" and len(source.stems) > 1:
                 raise LynxError("A MOT file holds one video. Give one at a time, or use csv or jsonl.")
             if isinstance(self._out, Path):
+                if self._out.parent == Path("/dev") or self._out.is_fifo():  # a file would take its place
+                    raise LynxError(f"{self._out} is not a file. Leave out --out to print the rows.")
                 if self._out.is_dir() or not (suffix or self._out.exists()):
                     self._out /= f"predictions{ROW_FORMATS[self.format].suffix}"
                 check_outputs([self._out], source, overwrite=overwrite)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import time
 import traceback
 from contextlib import closing
@@ -66,6 +68,14 @@ def test_closing_the_stream_releases_the_camera(camera, frames):
     assert camera.viewers == 1
     frames.close()
     wait_until(lambda: camera.viewers == 0)
+
+
+def test_a_program_may_end_with_its_stream_open(camera):
+    script = (
+        "import sys, det_lynx.data.media.sources as s; kept = iter(s.open_source(sys.argv[1])); next(kept)"
+    )
+    done = subprocess.run([sys.executable, "-c", script, camera.address], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_a_first_connection_that_fails_is_an_error_without_the_password(camera, capfd):

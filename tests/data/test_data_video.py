@@ -76,7 +76,7 @@ def test_time_goes_on_where_a_transport_stream_changes_its_clock(tmp_path, secon
     first = film(tmp_path / "first.ts")
     second = remux(first, tmp_path / "second.ts", second_starts)
     (tmp_path / "both.ts").write_bytes(first.read_bytes() + second.read_bytes())
-    assert read(tmp_path / "both.ts")[:2] == (list(range(12)) * 2, pytest.approx(np.arange(24) / 10))
+    assert read(tmp_path / "both.ts") == (list(range(12)) * 2, pytest.approx(np.arange(24) / 10), [])
 
 
 @pytest.mark.parametrize("mirrored", [False, True])
@@ -134,6 +134,14 @@ def test_a_frame_that_the_decoder_patches_up_is_reported(tmp_path, suffix):
     assert len(read(overwrite(path, start + size // 2, size // 3, 1))[2]) == 1
 
 
+def test_a_frame_that_a_transport_stream_has_lost_is_reported(tmp_path):
+    path = film(tmp_path / "clip.ts", 24, options={"g": "1"})
+    (start, _), (end, _) = packets(path)[14:16]
+    path.write_bytes(path.read_bytes()[:start] + path.read_bytes()[end:])
+    numbers, _, reasons = read(path)
+    assert (len(numbers), len(reasons)) == (23, 1)
+
+
 def test_frames_before_the_first_key_frame_are_reported(tmp_path):
     whole = film(tmp_path / "whole.ts", options={"g": "6", "bf": "0", "sc_threshold": "0"})
     numbers, times, reasons = read(remux(whole, tmp_path / "late.ts", skip=2))
@@ -147,6 +155,11 @@ def test_a_video_that_is_cut_short_is_reported(tmp_path, suffix, inside):
     path.write_bytes(path.read_bytes()[: packets(path)[20][0] + inside])
     numbers, _, reasons = read(path)
     assert len(numbers) >= 19 and len(reasons) == 1
+
+
+def test_an_avi_that_ends_in_empty_ticks_is_whole(tmp_path):
+    path = remux(film(tmp_path / "a.mp4", codec="mpeg4"), tmp_path / "a.avi")
+    assert read(path) == (list(range(12)), pytest.approx(np.arange(12) / 10, abs=0.01), [])
 
 
 def test_a_browsers_recording_with_no_stated_length_is_whole(tmp_path):
@@ -186,6 +199,13 @@ def test_a_copy_keeps_its_sound_in_step(tmp_path, suffix, sound, shift):
         source = remux(source, tmp_path / f"shifted.{suffix}", shift)
     assert beep_time(source) == pytest.approx(0.8 + min(shift, 0), abs=0.02)
     assert beep_time(copy(source, tmp_path / "copy.mp4")) == pytest.approx(beep_time(source), abs=0.005)
+
+
+def test_a_copy_keeps_sound_that_changes_its_channels_and_clock_midway(tmp_path):
+    silent = film(tmp_path / "a.ts", beep=("ac3", 99), layout="5.1(side)")
+    loud = film(tmp_path / "b.ts", beep=("ac3", 0.5))
+    (tmp_path / "both.ts").write_bytes(silent.read_bytes() + loud.read_bytes())
+    assert beep_time(copy(tmp_path / "both.ts", tmp_path / "copy.mp4")) == pytest.approx(1.7, abs=0.05)
 
 
 def test_a_copy_is_what_browsers_play(tmp_path):

@@ -46,7 +46,7 @@ def camera_address(source: object) -> CameraAddress | None:
 
 def _network_camera(scheme: str, rest: str) -> CameraAddress:
     """The name leaves out the path too, since some cameras take their password there."""
-    if scheme not in ("rtsp", "rtsps"):
+    if scheme != "rtsp":
         raise LynxError(f"{scheme}:// is not a source. Give a file, or a camera's rtsp:// address.")
     authority = re.split(r"[/?#]", rest)[0]
     host = authority.rpartition("@")[2]

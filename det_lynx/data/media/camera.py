@@ -66,7 +66,8 @@ class _Receiver(threading.Thread):
 
     def stop(self) -> None:
         self._stopping.set()
-        self.join(1)  # enough to release a camera that is sending; a silent one times out later
+        if not sys.is_finalizing():  # a program may end without closing its stream
+            self.join(1)  # enough to release a camera that is sending; a silent one times out later
 
     def run(self) -> None:
         try:

@@ -13,9 +13,9 @@ from PIL import Image
 
 from det_lynx.errors import LynxError
 
-TICK = 0.001  # seconds; the least by which two frames' times differ
+TICK = 1e-6  # seconds; the least by which two frames' times differ
 _USUAL_FPS = 25.0  # FFmpeg's own guess for a stream that states no rate
-_LONGEST_BROADCAST_GAP = 10.0  # seconds; the ffmpeg program takes a longer one for a new clock too
+LONGEST_BROADCAST_GAP = 10.0  # seconds; the ffmpeg program takes a longer one for a new clock too
 
 # By the signs of the display matrix's a, b, c and d, which move a pixel from (x, y) to (ax + cy, bx + dy).
 _UPRIGHT: dict[tuple[int, ...], Image.Transpose] = {
@@ -65,7 +65,7 @@ class Timeline:
         self._last = -math.inf
         self._next = 0.0
         may_jump = av.format.Flags.ts_discont.value & container.format.flags
-        self._longest_gap = _LONGEST_BROADCAST_GAP if may_jump else math.inf
+        self._longest_gap = LONGEST_BROADCAST_GAP if may_jump else math.inf
 
     def place(self, frame: av.VideoFrame | av.AudioFrame, duration: float) -> float:
         """The time of the stream's next frame, which lasts `duration` seconds."""
@@ -76,7 +76,7 @@ class Timeline:
                 time = stamp - self._origin
             else:
                 self._origin = stamp - time
-        self._last = max(round(time, 6), self._last + TICK)
+        self._last = round(max(time, self._last + TICK), 6)
         self._next = self._last + duration
         return self._last
 

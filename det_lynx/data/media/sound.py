@@ -24,7 +24,12 @@ class Sound:
         self._packets: Iterator[av.Packet] = iter(())
         track = source.streams.best("audio")
         if isinstance(track, av.AudioStream) and track.cctx is not None:
-            encoder = target.add_stream("aac", _RATE, {"aac_coder": "fast"}, layout="stereo")
+            # AVI cannot skip the lead-in that an AAC encoder adds.
+            codec, options = (
+                ("pcm_s16le", {}) if target.format.name == "avi" else ("aac", {"aac_coder": "fast"})
+            )
+            encoder = target.add_stream(codec, _RATE, options, layout="stereo")
+            assert isinstance(encoder, av.AudioStream)
             frames = _aligned(_decoded(source, track), Timeline(source, origin))
             self._packets = (packet for frame in frames for packet in encoder.encode(frame))
         self._written = 0.0

@@ -20,7 +20,10 @@ from det_lynx.errors import LynxError
 
 WRITABLE_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".avi")
 _CLOCK = Fraction(1, 90_000)  # MPEG's, on which all the usual rates have whole ticks
-_H264 = {"preset": "superfast", "crf": "21"}
+_H264 = {
+    "preset": "ultrafast",
+    "crf": "23",
+}  # the next preset saves a third of the size, at 1.5 times the CPU
 
 
 class DamagedVideoError(LynxError):
@@ -121,9 +124,8 @@ class _Encoder:
     ) -> None:
         rate = Fraction(fps).limit_denominator(1001)
         self._container, self._converter = container, VideoReformatter()
-        self._tick = (
-            1 / rate if container.format.name == "avi" else _CLOCK
-        )  # AVI stores a chunk for each tick
+        # AVI stores a chunk for each tick, so it cannot afford a fine clock.
+        self._tick = 1 / rate if container.format.name == "avi" else _CLOCK
         self._step = max(1, round(1 / rate / self._tick))
         self._last: int | None = None
         self._stream = container.add_stream("libx264", rate, _H264, time_base=self._tick, pix_fmt="yuv420p")
@@ -146,10 +148,10 @@ class _Encoder:
         if self._last is None:
             codec.width, codec.height = (max(2, side // 2 * 2) for side in image.size)
             self._last = round((time or 0) / self._tick)
+        elif time is None:
+            self._last += self._step
         else:
-            self._last = (
-                self._last + self._step if time is None else max(self._last + 1, round(time / self._tick))
-            )
+            self._last = max(self._last + 1, round(time / self._tick))
         frame = self._converter.reformat(
             av.VideoFrame.from_image(image),
             codec.width,
