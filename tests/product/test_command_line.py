@@ -91,6 +91,7 @@ def test_light_commands_never_import_pytorch(command, squares, taught):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "typer" in imported, "torch" in imported) == (0, True, False)
+    assert not imported & {"av", "supervision", "trackforge"}
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,8 @@ import pytest
 import tiny
 from camera_server import PASSWORD, Camera
 from films import beep_time, film, overwrite, packets
-from test_manual import ROOT, run_commands, run_snippets
+from test_benchmarks import rows_of  # noqa: F401 - a fixture
+from test_manual import ROOT, desk, run_commands, run_snippets  # noqa: F401 - `desk` is a fixture
 
 from det_lynx import LynxError
 from det_lynx.cli import main
@@ -23,7 +24,7 @@ from det_lynx.data.media.video import Video
 
 
 def belt(index):
-    """Every ten frames, a red part goes right and a yellow one down. They jump a patch, as the model needs."""
+    """In turn, a red part goes right and a yellow one down. They jump a patch, as the model needs."""
     pixels = np.full((96, 96, 3), 128, np.uint8)
     along = 6 + 16 * (index % 10 // 2)
     if index % 20 < 10:
@@ -83,6 +84,9 @@ def test_rows_replace_nothing_unasked_and_nothing_when_unfinished(model, clip, t
         model.stream(clip, out=out)
     with pytest.raises(LynxError, match="its own source"):
         model.stream(clip, format="csv", out=clip, overwrite=True)
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(LynxError, match="not a file"):
+        model.stream(clip, format="csv", out=tmp_path / "pipe", overwrite=True)
     unfinished = model.stream(clip, out=out, overwrite=True)
     next(unfinished)
     unfinished.close()
@@ -95,7 +99,9 @@ def test_a_damaged_video_is_named_and_its_other_frames_are_saved(lynx, tmp_path,
     code, _, notices = lynx(command, overwrite(path, *packets(path)[6]), "--track", "--out", out)
     assert "1 of the files" in code and f"{path}: the video is damaged" in notices
     if command == "predict":
-        assert [json.loads(line)["error"] is None for line in Path(out).open()] == [True] * 11 + [False]
+        assert [json.loads(line)["error"] is None for line in Path(out).read_text().splitlines()] == [
+            True
+        ] * 11 + [False]
     else:
         assert [time for time, _ in Video(Path(out)).frames()][4:8] == [0.4, 0.5, 0.7, 0.8]
 
@@ -128,7 +134,11 @@ def test_stopping_a_camera_is_a_clean_end(lynx, camera, tmp_path, command, out, 
         signal.signal(signal.SIGINT, earlier)
     assert (code, notices) == (0, f"Objects counted in {camera.name}: red (1).\n")
     assert PASSWORD.encode() not in Path(out).read_bytes() + printed.encode()
-    saved = list(map(json.loads, Path(out).open()) if command == "predict" else Video(Path(out)).frames())
+    saved = list(
+        map(json.loads, Path(out).read_text().splitlines())
+        if command == "predict"
+        else Video(Path(out)).frames()
+    )
     assert len(saved) > 3 and [path.name for path in tmp_path.iterdir()] == [out]
 
 
@@ -164,3 +174,17 @@ def test_an_address_in_the_wrong_place_is_not_repeated(camera, taught, own_loggi
     with pytest.raises(SystemExit) as stopped:
         main(command.format(camera.address, model=taught).split())
     assert stopped.value.code and PASSWORD not in f"{stopped.value.code} {capsys.readouterr()}"
+
+
+@pytest.mark.usefixtures("desk")
+def test_the_manual(clip, model, capsys):
+    model.path.rename("my-model")
+    run_commands(ROOT / "docs/video.md")
+    capsys.readouterr()
+    run_snippets(ROOT / "docs/video.md")
+    assert capsys.readouterr().out.splitlines()[-1] == "{'red': 2, 'yellow': 1}"
+
+
+def test_the_benchmark(rows_of, taught, clip, runtime_arguments):  # noqa: F811
+    rows = rows_of("video.py", taught, clip, *runtime_arguments)
+    assert rows["Frames in memory"][1] == "100%" and float(rows["`visualize --track`"][0]) > 0
