@@ -8,13 +8,14 @@ import re
 import signal
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, redirect_stdout, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Exit, Option, Typer
 
 import det_lynx
+from det_lynx.data.extras import needing_extra
 from det_lynx.data.media.addresses import masked
 from det_lynx.errors import LynxError
 
@@ -213,6 +214,26 @@ def export(
 
 
 @app.command()
+def serve(
+    model: ModelPath,
+    settings: Settings = None,
+    host: Annotated[
+        str, Option(help="The address to listen on. Beyond loopback, give a token.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    token: Annotated[str | None, Option(envvar="DET_LYNX_TOKEN", help="What clients must send.")] = None,
+) -> None:
+    """Answer requests for detections over HTTP."""
+    with needing_extra("serve", "The server"):
+        from det_lynx.server.serving import serving
+
+    opened = _open(model, settings, "serve")
+    with _stopping_is_success(), serving(opened, host=host, port=port, token=token) as server:
+        print(f"Ready at {server.url}, with its manual at /docs. Ctrl-C stops it.", flush=True)
+        server.wait()
+
+
+@app.command()
 def check(data: DataPath) -> None:
     """Count a data set's images and boxes, and list every repair."""
     from det_lynx import printing
@@ -282,14 +303,15 @@ def _sources_and_settings(
     return [source, *more.values()] if more else source, [word for word in rest if word not in more]
 
 
-@contextmanager
-def _until_stopped(sources: "Input | list[Input]") -> Iterator[None]:
-    """A camera has no end but Ctrl-C or a service manager's SIGTERM, so neither is a failure."""
+def _until_stopped(sources: "Input | list[Input]") -> AbstractContextManager[None]:
     from det_lynx.data.media.sources import camera_among
 
-    if not camera_among(sources):
-        yield
-        return
+    return _stopping_is_success() if camera_among(sources) else nullcontext()
+
+
+@contextmanager
+def _stopping_is_success() -> Iterator[None]:
+    """A camera or a server has no end but Ctrl-C or a service manager's SIGTERM, so neither is a failure."""
     earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):

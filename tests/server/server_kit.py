@@ -1,0 +1,74 @@
+"""Real servers on loopback, and ways to hold their model still."""
+
+import io
+import time
+from contextlib import contextmanager
+from threading import Event
+
+import httpx2
+import numpy as np
+from PIL import Image
+
+from det_lynx.server.limits import Limits
+from det_lynx.server.serving import serving
+
+PATIENCE = 30  # seconds; only a failing test waits that long
+
+
+@contextmanager
+def client_of(model, *, token=None, **limits):
+    with (
+        serving(model, host="127.0.0.1", port=0, token=token, limits=Limits(**limits)) as server,
+        httpx2.Client(base_url=server.url, trust_env=False, timeout=PATIENCE, verify=False) as client,
+    ):
+        yield client
+
+
+def encoded(image, format="PNG", **options):
+    file = io.BytesIO()
+    (Image.new("RGB", image) if isinstance(image, tuple) else image).save(file, format, **options)
+    return file.getvalue()
+
+
+def assert_answers(response, result):
+    """The response holds what Python found, which is something."""
+    assert response.status_code == 200, response.text
+    answer, found = response.json(), result.objects
+    assert len(found)
+    assert answer["image"] == {"width": result.width, "height": result.height}
+    rows = answer["predictions"]
+    assert [(row["class"], result.classes[row["class_id"]]) for row in rows] == [
+        (one, one) for one in found.labels
+    ]
+    centres, sizes = (np.array([[row[a], row[b]] for row in rows]) for a, b in ("xy", ("width", "height")))
+    np.testing.assert_allclose(np.hstack([centres - sizes / 2, centres + sizes / 2]), found.boxes, atol=1e-2)
+    np.testing.assert_allclose([row["confidence"] for row in rows], found.scores, atol=1e-4)
+
+
+def assert_refused(response, status, cause):
+    assert (response.status_code, list(response.json())) == (status, ["detail"]), response.text
+    assert cause in response.json()["detail"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@contextmanager
+def held(model):
+    """`model.stream` waits until the block ends. Yields the list of each call's images."""
+    calls, released, stream = [], Event(), model.stream
+
+    def waiting(images, **options):
+        calls.append(images)
+        assert released.wait(PATIENCE)
+        return stream(images, **options)
+
+    model.stream = waiting
+    try:
+        yield calls
+    finally:
+        released.set()
