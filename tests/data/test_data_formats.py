@@ -13,8 +13,8 @@ from det_lynx.errors import LynxError
 
 
 def test_what_is_no_data_set_gets_a_message(tmp_path):
-    write(tmp_path, {"a.jpg": SIZE, "set.zip": b"PK"})
-    for name, cause in (("", "no labels found for its 1 images"), ("gone", "no such"), ("set.zip", "Unpack")):
+    write(tmp_path, {"a.jpg": SIZE, "set.7z": b"7z"})
+    for name, cause in (("", "no labels found for its 1 images"), ("gone", "no such"), ("set.7z", "Unpack")):
         with pytest.raises(LynxError, match=cause):
             open_dataset(tmp_path / name)
 

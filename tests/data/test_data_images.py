@@ -173,7 +173,7 @@ def test_heic_and_avif_photos_open_upright(tmp_path, monkeypatch, name, value, l
 def test_heic_without_its_extra_names_the_extra(tmp_path, monkeypatch):
     (tmp_path / "a.heic").write_bytes(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    with pytest.raises(LynxError, match=r"a\.heic.*det-lynx\[heic\]"):
+    with pytest.raises(LynxError, match=r"a\.heic.*\[heic\]"):
         read_header(tmp_path / "a.heic")
 
 

@@ -123,10 +123,16 @@ def test_forms_that_mean_the_same(tmp_path, xml):
 
 
 def test_boxes_are_clipped_or_dropped_and_counted(tmp_path):
-    boxes = [(0, 1, 120, 50), (7, 7, 7, 7), (30, 5, 20, 9), (200, 5, 220, 9)]
+    boxes = [(0, 1, 120, 50), (7, 7, 7, 7), (30, 5, 20, 9), (0, 5, 0, 9), (200, 5, 220, 9)]
     dataset = read_one(tmp_path, voc(*(voc_object(box=box) for box in boxes)))
-    assert contents(dataset)["train"]["a.jpg"] == [("cat", [0, 0, 100, 50]), ("cat", [6, 6, 7, 7])]
-    assert repairs(dataset) == {"box clipped to the image": 1, "box with no area in the image dropped": 2}
+    assert contents(dataset)["train"]["a.jpg"] == [
+        ("cat", box) for box in ([0, 0, 100, 50], [6, 6, 7, 7], [19, 4, 30, 9])
+    ]
+    assert repairs(dataset) == {
+        "box clipped to the image": 1,
+        "box with no area in the image dropped": 2,
+        "box with swapped corners put right": 1,
+    }
 
 
 def test_names_that_look_alike_are_one_class(tmp_path):
@@ -184,3 +190,45 @@ def test_labels_of_a_rotated_photo_must_be_upright(tmp_path):
 def test_bad_labels_get_a_message(tmp_path, xml, cause):
     with pytest.raises(LynxError, match=cause):
         read_one(tmp_path, xml)
+
+
+@pytest.mark.parametrize(
+    ("lists", "expected"),
+    [
+        (
+            {"cat_train": "a.jpg 1\nb.jpg -1", "cat_val": "c.jpg 1", "big_dog_train": "a.jpg -1\nb.jpg  1"},
+            {"train": "ab", "val": "c"},
+        ),
+        ({"cat_trainval": "a 1\nb 0", "cat_test": "c -1"}, {"train": "ab", "test": "c"}),
+        ({"default": "a", "Train": "b", "Validation": "c"}, {"train": "ba", "val": "c"}),
+    ],
+)
+def test_the_lists_of_vott_and_cvat(tmp_path, lists, expected):
+    dataset = open_dataset(devkit(tmp_path, lists))
+    assert (names(dataset), dataset.repairs) == (expected, [])
+
+
+TURNED = "<attributes><attribute><name>rotation</name><value>90.0</value></attribute></attributes>"
+POINTS = "".join(f"<pt><x>{x}</x><y>{y}</y></pt>" for x, y in ((10, 40), (20, 10), (30, 25)))
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        voc_object(box=(30, 40, 11, 11)),
+        voc_object(box=(11, 40, 30, 11)),
+        voc_object(box=(6, 16, 35, 35), extra=TURNED),
+        f"<object><name>cat</name><polygon>{POINTS}</polygon></object>"
+        + voc_object(extra="<deleted>1</deleted>"),
+        "<object><name>cat</name><robndbox><cx>20</cx><cy>25</cy><w>30</w><h>20</h><angle>1.570796</angle>"
+        "</robndbox></object>",
+    ],
+)
+def test_shapes_that_have_the_same_box_are_counted(tmp_path, objects):
+    dataset = read_one(tmp_path, voc(objects))
+    assert (contents(dataset), len(dataset.repairs)) == ({"train": {"a.jpg": [CAT]}}, 1)
+
+
+def test_label_studios_files_pair_with_the_original_photos(tmp_path):
+    files = {"Annotations/0a1b2c3d-my_cat.xml": voc(), "images/my cat.jpg": SIZE}
+    assert contents(open_dataset(write(tmp_path, files))) == {"train": {"my cat.jpg": [CAT]}}

@@ -133,3 +133,167 @@ def test_bad_rows_get_a_message_with_the_line(tmp_path, row, cause):
 def test_bad_data_sets_get_a_message(tmp_path, files, cause):
     with pytest.raises(LynxError, match=cause):
         open_dataset(write(tmp_path, {"a.jpg": SIZE, "a.txt": YOLO_ROW} | files))
+
+
+BOX, OUTLINE = YOLO_ROW.strip(), "0 0.1 0.2 0.3 0.2 0.3 0.8 0.2 0.7"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [f"{BOX} 0.9 1"],
+        [f"{BOX} 7", f"{BOX} 0.9 12", f"{BOX} 0.9"],
+        [BOX, f"{BOX} 0.9 2"],
+        [f"{BOX} 0.2 0.5 2"],
+        [f"{BOX} 0.2 0.5 1 0 0 0 0.15 0.3 1.000000", BOX],
+        [OUTLINE],
+        [f"{OUTLINE} 0.9"],
+        [f"{OUTLINE} 0.9 1", f"{OUTLINE} 0.8 2"],
+        [f"{OUTLINE} 3"],
+    ],
+)
+def test_scores_track_ids_and_keypoints_leave_the_box_as_it_is(tmp_path, rows):
+    assert contents(read_one(tmp_path, "\n".join(rows))) == {"train": {"a.jpg": [CAT]}}
+
+
+def test_a_triangle_that_ends_at_the_bottom_edge_is_not_a_tracked_box(tmp_path):
+    dataset = read_one(tmp_path, f"{YOLO_ROW}0 0.1 0.2 0.3 0.2 0.2 1")
+    assert contents(dataset)["train"]["a.jpg"] == [CAT, ("cat", [10, 10, 30, 50])]
+
+
+@pytest.mark.parametrize("points", ["0.65 0.4 0.75 0.6", "0.65 0.4 0.98 0.75 0.6 0.97 0.9"])
+def test_keypoints_that_could_be_a_polygon_get_a_message(tmp_path, points):
+    row = f"0 0.7 0.5 0.2 0.3 {points}"
+    with pytest.raises(LynxError, match="kpt_shape"):
+        read_one(tmp_path, row)
+    dataset = read_one(tmp_path, row, "names: [cat]\nkpt_shape: [2, 2]")
+    assert contents(dataset)["train"]["a.jpg"] == [("cat", [60, 17.5, 80, 32.5])]
+
+
+def notes(**numbers):
+    return {"categories": [{"id": number, "name": name} for name, number in numbers.items()], "info": {}}
+
+
+@pytest.mark.parametrize(
+    ("lists", "index"),
+    [
+        ({"classes.txt": "dog\n\ncat\nbird"}, 2),
+        ({"classes.txt": "\ncat\n"}, 1),
+        ({"classes.txt": "dog\n\ncat\n\nbird"}, 1),
+        ({"labels.txt": "dog\ncat"}, 1),
+        ({"meta/predefined_classes.txt": "cat"}, 0),
+        ({"_darknet.labels": "cat", "labels.txt": "dog"}, 0),
+        ({"classes.txt": "dog\ncat", "notes.json": notes(dog=1, cat=4)}, 4),
+        ({"classes.txt": "cat\ndog", "notes.json": notes(dog=0, cat=1)}, 0),
+        ({"notes.json": notes(dog=0, cat=1)}, 1),
+    ],
+)
+def test_class_lists(tmp_path, lists, index):
+    dataset = open_dataset(write(tmp_path, lists | {"a.jpg": SIZE, "a.txt": f"{index}{YOLO_ROW[1:]}"}))
+    assert contents(dataset) == {"train": {"a.jpg": [CAT]}}
+
+
+def test_labels_txt_may_be_an_images_labels(tmp_path):
+    write(tmp_path, {"labels.jpg": SIZE, "labels.txt": YOLO_ROW})
+    assert contents(read_one(tmp_path)) == {"train": {"a.jpg": [CAT], "labels.jpg": [CAT]}}
+
+
+@pytest.mark.parametrize(
+    "stem",
+    [
+        "0a1b2c3d-my_cat",
+        "0a1b2c3d__my%20cat",
+        "3-0a1b2c3d-my_cat",
+        "17__my cat",
+        "0a1b2c3d__pets%5Cmy cat",
+        "my cat.jpg",
+    ],
+)
+@pytest.mark.parametrize("folder", ["images", "photos"])
+def test_label_studios_names_pair_with_the_original_photos(tmp_path, stem, folder):
+    files = {"classes.txt": "cat", f"labels/{stem}.txt": YOLO_ROW, f"{folder}/my cat.jpg": SIZE}
+    assert contents(open_dataset(write(tmp_path, files))) == {"train": {"my cat.jpg": [CAT]}}
+
+
+def test_two_uploads_of_one_name_get_a_message(tmp_path):
+    labels = {f"labels/{hash}-a.txt": YOLO_ROW for hash in ("0a1b2c3d", "ffffffff")}
+    with pytest.raises(LynxError, match="both label"):
+        open_dataset(write(tmp_path, labels | {"classes.txt": "cat", "images/a.jpg": SIZE}))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "files"),
+    [
+        ("labels/{}", {"data.yaml": "names: [cat]\ntrain: images/train\nval: images/val"}),
+        (
+            "labels/{}",
+            {
+                "data.yaml": "names: [cat]\npath: .\nTrain: Train.txt\nValidation: Validation.txt",
+                "Train.txt": "data/images/Train/a.png",
+                "Validation.txt": "data/images/Validation/b.png",
+            },
+        ),
+        (
+            "obj_{}_data",
+            {
+                "obj.names": "cat",
+                "obj.data": "train = data/train.txt\nnames = data/obj.names",
+                "train.txt": "data/obj_train_data/a.jpg",
+            },
+        ),
+    ],
+)
+def test_an_export_without_images_finds_them_in_any_folder(tmp_path, pattern, files):
+    labels = {f"{pattern.format('train')}/a.txt": YOLO_ROW, f"{pattern.format('val')}/b.txt": YOLO_ROW}
+    write(tmp_path, files | labels | {"photos/a.jpg": SIZE, "photos/b.jpg": SIZE})
+    assert contents(open_dataset(tmp_path)) == BOTH_SPLITS
+
+
+def test_a_models_output_does_not_label_a_background_image(tmp_path):
+    files = {"classes.txt": "cat", "images/train/c.jpg": SIZE, "runs/labels/c.txt": YOLO_ROW}
+    assert contents(open_dataset(two_splits(tmp_path, "{role}/{split}", files)))["train"]["c.jpg"] == []
+
+
+def test_cvats_default_subset_joins_train(tmp_path):
+    files = {"images/default/c.jpg": SIZE, "labels/default/c.txt": YOLO_ROW, "classes.txt": "cat"}
+    assert len(open_dataset(two_splits(tmp_path, "{role}/{split}", files)).splits["train"]) == 2
+
+
+@pytest.mark.parametrize("path", ["", "data/obj.data"])
+def test_darknets_settings_say_which_list_is_which(tmp_path, path):
+    files = {
+        "data/obj.data": "classes=1\n# valid = x\ntrain = data/one.txt\nvalid = data/test.txt\n"
+        "names = data/obj.names",
+        "data/obj.names": "cat",
+        "data/coco.names": "person",
+        "data/coco.data": "train = /elsewhere/trainvalno5k.txt",
+        "data/one.txt": "data/obj/a.jpg",
+        "data/test.txt": "/content/darknet/data/obj/b.jpg",
+    }
+    assert contents(open_dataset(two_splits(tmp_path, "data/obj", files) / path)) == BOTH_SPLITS
+
+
+def test_lists_below_the_top_folder(tmp_path):
+    files = {"data/obj.names": "cat", "data/train.txt": "data/obj/a.jpg", "data/valid.txt": "data/obj/b.jpg"}
+    assert contents(open_dataset(two_splits(tmp_path, "data/obj", files))) == BOTH_SPLITS
+
+
+@pytest.mark.parametrize(
+    "paths",
+    [
+        "path: ../real\ntrain: images/train\nval: images/valid",
+        "path: {real}\ntrain: images/train\nval: images/valid",
+        "train: {real}/images/train\nval: ../real/images/valid",
+    ],
+)
+def test_a_path_that_exists_wins_over_a_look_alike_beside_the_file(tmp_path, paths):
+    real = two_splits(tmp_path / "real", "{role}/{split}", {})
+    old = {f"images/{split}/old.jpg": SIZE for split in ("train", "valid", "test")}
+    write(tmp_path / "project", old | {"data.yaml": paths.format(real=real) + "\nnames: [cat]"})
+    assert contents(open_dataset(tmp_path / "project")) == BOTH_SPLITS
+
+
+def test_a_list_that_came_with_predictions_does_not_name_true_labels(tmp_path):
+    files = {"out/classes.txt": "dog", "out/.det-lynx-predictions": "", "a.jpg": SIZE, "a.txt": YOLO_ROW}
+    with pytest.raises(LynxError, match="need class names"):
+        open_dataset(write(tmp_path, files))

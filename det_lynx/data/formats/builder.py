@@ -1,16 +1,20 @@
 """The checks and repairs that are the same in every format."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 from det_lynx.data.formats.layout import SPLITS
+from det_lynx.data.formats.shapes import Box, around
 from det_lynx.data.media.images import Header
 from det_lynx.data.paths import relative_names
 from det_lynx.data.records import Dataset, Objects, Repair, Sample
 from det_lynx.errors import LynxError
 
+SWAPPED = "box with swapped corners put right"
+LARGEST_FRACTION = 1.5  # a box may overhang the image, but a value past this is in pixels
 _ROUNDING = 0.05  # pixels by which a box may pass the edge only because its file rounds numbers
 
 
@@ -18,7 +22,7 @@ class Label(NamedTuple):
     """One object as its file gives it, with the box in xyxy pixels but not yet checked."""
 
     name: str
-    box: tuple[float, float, float, float]
+    box: Box
     where: str
     ignored: bool = False
     crowd: bool = False
@@ -34,14 +38,15 @@ class StoredDataset(Dataset):
 class DatasetBuilder:
     """Collects a reader's images and repairs."""
 
-    def __init__(self, root: Path, format: str) -> None:
+    def __init__(self, root: Path, format: str, title: str) -> None:
         self.root = root
         self.sources: set[Path] = set()  # label files and lists
-        self._format = format
+        self.stands_for: dict[Path, Path] = {}  # for an image in the cache, the path that names it
+        self._format, self._title = format, title
         self._samples: dict[Path, Sample] = {}
         self._repairs: list[Repair] = []
 
-    def note(self, kind: str, where: Path | str) -> None:
+    def note(self, kind: str, where: object) -> None:
         self._repairs.append(Repair(kind, str(where)))
 
     def note_each(self, kind: str, files: Iterable[Path]) -> None:
@@ -57,6 +62,10 @@ class DatasetBuilder:
         )
         self._samples[image] = Sample(image, image.name, header.width, header.height, objects)
 
+    def boxes_of(self, image: Path) -> list[tuple[str, list[float]]]:
+        objects = self._samples[image].objects if image in self._samples else Objects.of()
+        return sorted(zip(objects.labels, objects.boxes.tolist(), strict=True))
+
     def classes_with_boxes(self) -> set[str]:
         return {label for sample in self._samples.values() for label in sample.objects.labels}
 
@@ -64,12 +73,11 @@ class DatasetBuilder:
         """The data set whose splits hold these images, all of which have been added."""
         if not self.classes_with_boxes():
             raise LynxError(
-                f"{self.root}: no boxes found in the {self._format.upper()} labels of "
-                f"{len(self._samples)} images."
+                f"{self.root}: no boxes found in the {self._title} labels of {len(self._samples)} images."
             )
         splits = self._without_leaks({split: self._once_each(splits.get(split, [])) for split in SPLITS})
         named = {
-            split: renamed([self._samples[image] for image in images])
+            split: renamed([self._samples[image] for image in images], self.stands_for)
             for split, images in splits.items()
             if images
         }
@@ -77,6 +85,9 @@ class DatasetBuilder:
         return StoredDataset(self.root, self._format, listed, named, self._repairs, frozenset(self.sources))
 
     def _clip(self, label: Label, header: Header) -> Label | None:
+        if label.box[0] > label.box[2] or label.box[1] > label.box[3]:
+            self.note(SWAPPED, label.where)
+            label = label._replace(box=around([label.box[:2], label.box[2:]]))
         limits = (header.width, header.height) * 2
         left, top, right, bottom = box = [
             min(max(x, 0), end) for x, end in zip(label.box, limits, strict=True)
@@ -107,9 +118,11 @@ class DatasetBuilder:
         return splits
 
 
-def renamed(samples: Sequence[Sample]) -> list[Sample]:
+def renamed(
+    samples: Sequence[Sample], stands_for: Mapping[Path, Path] = MappingProxyType({})
+) -> list[Sample]:
     """Each under its shortest name that no other has."""
-    names = relative_names([sample.path for sample in samples])
+    names = relative_names([stands_for.get(sample.path, sample.path) for sample in samples])
     return [replace(sample, name=name) for sample, name in zip(samples, names, strict=True)]
 
 

@@ -1,12 +1,13 @@
 """The files that say which class each of YOLO's numbers stands for."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from det_lynx.data.formats.parsing import glimpse, read_lines, read_yaml, to_class_name, to_number
+from det_lynx.data.formats.node import Node
+from det_lynx.data.formats.parsing import glimpse, read_json, read_lines, read_yaml, to_class_name, to_number
 from det_lynx.data.formats.predictions import MARK_FILE
 from det_lynx.data.paths import folded
 from det_lynx.errors import LynxError
@@ -16,6 +17,7 @@ _YAML_SUFFIXES = (".yaml", ".yml")
 # These may also be the labels of an image, such as labels.jpg.
 _OTHER_NAMES = re.compile(r"_?(predefined_)?(class(es)?|labels?|names|categories)([-_]?(list|names))?\.txt")
 _ROW = re.compile(rb"\W*\d[\d.]*(\s+[-+\d.e]+){4}")
+_NOTES = "notes.json"  # in Label Studio's exports
 _MAX_INDEX = 10**6
 
 
@@ -25,7 +27,7 @@ class ClassList:
 
     file: Path
     names: dict[int, str]
-    settings: dict[str, Any] = field(default_factory=dict)  # the whole of a YAML file
+    settings: dict[str, Any] = field(default_factory=dict)  # what a file has that is more than a list
 
     def as_text(self) -> str:
         return "".join(f"{self.names.get(index, '')}\n" for index in range(max(self.names, default=-1) + 1))
@@ -49,6 +51,8 @@ def may_list_classes(file: Path) -> bool:
     name = folded(file.name)
     if name.endswith((*_YAML_SUFFIXES, ".names", ".labels")) or name == CLASS_LIST_NAME:
         return True
+    if name == _NOTES:
+        return b'"categories"' in (text := glimpse(file)) and b'"images"' not in text
     return bool(_OTHER_NAMES.fullmatch(name)) and not has_rows(file)
 
 
@@ -76,19 +80,32 @@ def to_index(value: object, where: str) -> int:
     return int(number)
 
 
-def _rank(file: Path) -> Sequence[int]:
+def _rank(file: Path) -> tuple[int, int, bool]:
     """data.yaml, then other YAML files, then text files, whose copies in the label folders must all agree."""
     name = folded(file.name)
     if name.endswith(_YAML_SUFFIXES):
         return 0, len(file.parts), folded(file.stem) != "data"
-    return 1, (file.parent / MARK_FILE).exists(), name.endswith(".txt") and name != CLASS_LIST_NAME
+    return (
+        1 + (name == _NOTES),
+        (file.parent / MARK_FILE).exists(),
+        name.endswith(".txt") and name != CLASS_LIST_NAME,
+    )
 
 
 def _read(file: Path) -> Iterator[ClassList]:
-    if file.suffix.lower() not in _YAML_SUFFIXES:
-        if names := {n - 1: to_class_name(line, f"{file}, line {n}") for n, line in read_lines(file)}:
-            yield ClassList(file, names)
-        return
+    if folded(file.name) == _NOTES:
+        categories = Node(read_json(file), file)["categories"]
+        names = {to_index(one["id"].value, one.where): one["name"].class_name() for one in categories}
+        yield ClassList(file, dict(sorted(names.items())), {"categories": names})
+    elif file.suffix.lower() in _YAML_SUFFIXES:
+        yield from _read_yaml(file)
+    elif names := {n - 1: to_class_name(line, f"{file}, line {n}") for n, line in read_lines(file)}:
+        # Label Studio's numbers may have gaps, which only its notes show.
+        noted = (one.names for one in find_class_lists([file.with_name(_NOTES)]))
+        yield ClassList(file, next((one for one in noted if [*one.values()] == [*names.values()]), names))
+
+
+def _read_yaml(file: Path) -> Iterator[ClassList]:
     try:
         document = read_yaml(file)
     except LynxError:

@@ -1,4 +1,4 @@
-"""What the names of folders and files say about splits."""
+"""What the names of folders, files and columns say about their roles."""
 
 import re
 from collections.abc import Iterable
@@ -15,6 +15,17 @@ _SPLIT_WORDS = {
 IMAGE_WORDS = frozenset({"image", "images", "img", "imgs", "jpegimages"})
 LABEL_WORDS = frozenset({"ann", "annotation", "annotations", "anns", "label", "labels", "xml", "xmls"})
 _FILLER_WORDS = IMAGE_WORDS | LABEL_WORDS | {"data", "list", "obj", "set"}
+# What a column or an attribute with the class is called: first the sure names, then the likely ones.
+CLASS_WORDS = (
+    frozenset({"class", "classes", "classname", "classlabel", "cls", "label", "labels", "labelname"})
+    | {"category", "categoryname"},
+    frozenset({"name", "names", "object", "objects", "objectname", "objecttype", "species", "tag", "type"}),
+)
+
+
+def plain(name: str) -> str:
+    """A heading's letters and digits in lower case, without a unit in brackets."""
+    return re.sub(r"\([^()]*\)|[\W_]", "", folded(name))
 
 
 def words(name: str) -> list[str]:
@@ -24,7 +35,16 @@ def words(name: str) -> list[str]:
 
 def split_called(name: str) -> str | None:
     """The split that a folder or list stands for: `valid` and `train2017` do, `test_tubes` does not."""
-    return _SPLIT_WORDS.get(" ".join(word for word in words(name) if word not in _FILLER_WORDS))
+    return _SPLIT_WORDS.get(_without_fillers(name))
+
+
+def subset_called(name: str) -> str | None:
+    """As `split_called`, but what CVAT has in no subset, and calls `default`, is for training."""
+    return "train" if _without_fillers(name) == "default" else split_called(name)
+
+
+def _without_fillers(name: str) -> str:
+    return " ".join(word for word in words(name) if word not in _FILLER_WORDS)
 
 
 def split_mentioned(name: str) -> str | None:
@@ -35,7 +55,10 @@ def split_mentioned(name: str) -> str | None:
 
 def split_of_folder(file: Path, root: Path) -> str | None:
     """The split named by the outermost such folder between `root` and `file`."""
-    return next(filter(None, map(split_called, file.parts[len(root.parts) : -1])), None)
+    folders = file.parts[len(root.parts) : -1]
+    return next(
+        filter(None, (called(name) for called in (split_called, subset_called) for name in folders)), None
+    )
 
 
 def group_by_split(files: Iterable[tuple[Path, str | None]]) -> dict[str, list[Path]]:

@@ -1,48 +1,61 @@
 """Opening a data set, whichever format it is in."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from det_lynx.data.formats.archive import unpack
 from det_lynx.data.formats.builder import DatasetBuilder, renamed
 from det_lynx.data.formats.class_lists import may_list_classes
-from det_lynx.data.formats.coco import read_coco
 from det_lynx.data.formats.layout import LABEL_WORDS, folders_up_to_set, split_of_root
-from det_lynx.data.formats.predictions import is_predicted
-from det_lynx.data.formats.voc import read_voc
-from det_lynx.data.formats.yolo import read_yolo
-from det_lynx.data.media.images import is_image, verify_image
-from det_lynx.data.paths import absolute, entries_of, folded, visible_files
+from det_lynx.data.formats.listing import Listing
+from det_lynx.data.formats.parsing import read_json
+from det_lynx.data.formats.readers.coco import CocoReader
+from det_lynx.data.formats.readers.createml import CreateMLReader
+from det_lynx.data.formats.readers.csv_boxes import CsvReader
+from det_lynx.data.formats.readers.cvat import CvatReader
+from det_lynx.data.formats.readers.label_studio import LabelStudioReader
+from det_lynx.data.formats.readers.labelme import LabelMeReader
+from det_lynx.data.formats.readers.protocol import Claim, Evidence, IncompleteError, Reader
+from det_lynx.data.formats.readers.via import ViaReader
+from det_lynx.data.formats.readers.voc import VocReader
+from det_lynx.data.formats.readers.yolo import YoloReader
+from det_lynx.data.formats.tables import TABLE_SUFFIXES
+from det_lynx.data.media.images import verify_image
+from det_lynx.data.paths import absolute, entries_of, folded
 from det_lynx.data.records import Dataset, Sample
 from det_lynx.errors import LynxError
 
-_READERS = {"voc": read_voc, "yolo": read_yolo, "coco": read_coco}
-_REPORT_FILES = ("coco_results.json", "coco_truth.json", "metrics.json")  # what `evaluate` writes
+READERS: tuple[Reader, ...] = (
+    VocReader(),
+    YoloReader(),
+    CocoReader(),
+    LabelMeReader(),
+    CvatReader(),
+    LabelStudioReader(),
+    ViaReader(),
+    CreateMLReader(),
+    CsvReader(),
+)
+_TITLES = ", ".join(reader.title for reader in READERS)
 
 
 def open_dataset(path: Path) -> Dataset:
-    """Read a VOC, COCO or YOLO data set from its folder, its JSON file or its class list.
+    """Read a data set from its folder, a zip of that, its label file, or its YOLO class list.
 
     Only the images' headers are read, and no validation split is held out.
     """
     path = absolute(path)
-    if path.is_dir():
-        try:
-            return _open_folder(path)
-        except LynxError:
-            if part := _open_as_part(path):
-                return part
-            raise
     if not path.exists():
         raise LynxError(f"{path}: no such file or folder.")
-    if path.suffix.lower() == ".json":
-        return read_coco(DatasetBuilder(path.parent, "coco"), [path])
-    if may_list_classes(path):
-        return read_yolo(DatasetBuilder(path.parent, "yolo"), list(visible_files(path.parent)), path)
-    raise LynxError(
-        f"{path}: name a data set's folder, a COCO JSON file or a YOLO data.yaml. Unpack archives."
-    )
+    if path.suffix.lower() == ".zip" and not path.is_dir():
+        return _open_archive(path)
+    try:
+        return _read(Listing(path))
+    except IncompleteError:
+        if path.is_dir() and (part := _open_as_part(path)):
+            return part
+        raise
 
 
 def verify_images(samples: Iterable[Sample]) -> None:
@@ -58,65 +71,75 @@ def verify_images(samples: Iterable[Sample]) -> None:
         raise LynxError("\n".join(problems[:10] + more))
 
 
+def _read(listing: Listing) -> Dataset:
+    def rank(found: tuple[Reader, Claim]) -> tuple[int, int]:
+        """Of formats with a file for each image, the one that labels most. Else the order of `READERS`."""
+        reader, claim = found
+        return claim.evidence, -len(claim.files) if reader.file_per_image else 0
+
+    claims = [(reader, claim) for reader in READERS if (claim := reader.claim(listing)).files]
+    claims.sort(key=rank)
+    if not claims:
+        raise _no_labels(listing)
+    (reader, claim), *others = claims
+    if claim.evidence is Evidence.EXTENSION:
+        _check_json(listing)
+    builder = DatasetBuilder(listing.root, reader.format, reader.title)
+    for other, its in others:
+        if its.evidence is not Evidence.EXTENSION:
+            builder.note(f"possible {other.title} labels not read", its.files[0])
+    return reader.read(listing, builder)
+
+
+def _check_json(listing: Listing) -> None:
+    """A label file too damaged to be recognised is named for what is wrong with it."""
+    for file in listing.ending(".json"):
+        read_json(file)
+
+
+def _no_labels(listing: Listing) -> LynxError:
+    _check_json(listing)
+    if tables := listing.ending(*TABLE_SUFFIXES):
+        return IncompleteError(
+            f"{tables[0]}: no header names the columns of a box. Expected one such as "
+            "image,xmin,ymin,xmax,ymax,class."
+        )
+    if unknown := listing.ending(".json", ".xml"):
+        return IncompleteError(f"{unknown[0]}: not a COCO file, nor labels in any other of: {_TITLES}.")
+    if listing.named:
+        return LynxError(
+            f"{listing.named}: name a data set's folder or zip, its label file, or a YOLO data.yaml. Unpack "
+            "other archives."
+        )
+    hint = (
+        f"To read {zips[0].name}, name it"
+        if (zips := listing.ending(".zip"))
+        else f"Expected one of: {_TITLES}"
+    )
+    return IncompleteError(f"{listing.root}: no labels found for its {len(listing.images)} images. {hint}.")
+
+
+def _open_archive(archive: Path) -> Dataset:
+    """Messages and repairs speak of the archive, and not of the cache."""
+    folder = unpack(archive)
+
+    def in_archive(text: str) -> str:
+        return text.replace(str(folder), str(archive))
+
+    try:
+        dataset = _read(Listing(folder, closed=True))
+    except LynxError as error:
+        raise LynxError(in_archive(str(error))) from None
+    return replace(dataset, repairs=[replace(one, where=in_archive(one.where)) for one in dataset.repairs])
+
+
 def _open_as_part(folder: Path) -> Dataset | None:
     """One split's images, when their labels or class names are kept further up."""
     home = folders_up_to_set(folder)[-1]
-    if not split_of_root(folder) or not any(
-        may_list_classes(entry) or folded(entry.name) in LABEL_WORDS for entry in entries_of(home)
-    ):
+    is_set = any(may_list_classes(entry) or folded(entry.name) in LABEL_WORDS for entry in entries_of(home))
+    if not is_set or not split_of_root(folder):
         return None
-    with suppress(LynxError):
-        whole = _open_folder(home)
-        inside = {
-            s.path: s for split in whole.splits.values() for s in split if s.path.is_relative_to(folder)
-        }
-        if inside:
-            return replace(whole, root=folder, splits={"train": renamed(list(inside.values()))})
-    return None
-
-
-def _open_folder(root: Path) -> Dataset:
-    files = [file for file in visible_files(root) if file.name not in _REPORT_FILES]
-    found = _label_files(files)
-    # The sort is stable, so it only moves the formats that have nothing but predictions to the end.
-    order = sorted(found, key=lambda format: all(is_predicted(file, root) for file in found[format]))
-    if not found:
-        raise LynxError(
-            f"{root}: no labels found for its {sum(map(is_image, files))} images. Expected VOC (an XML file "
-            "an image), COCO (a JSON file) or YOLO (a text file an image, and data.yaml or classes.txt)."
-        )
-    format, *others = order
-    builder = DatasetBuilder(root, format)
-    for other in others:
-        builder.note(f"possible {other.upper()} labels not read", found[other][0])
-    return _READERS[format](builder, files)
-
-
-def _label_files(files: Sequence[Path]) -> dict[str, list[Path]]:
-    """The files that speak for each format, with the likeliest format first."""
-    stems = {folded(name) for file in files if is_image(file) for name in (file.stem, file.name)}
-
-    def ending(suffix: str) -> list[Path]:
-        return [file for file in files if file.suffix.lower() == suffix]
-
-    paired = {
-        format: [file for file in ending(suffix) if folded(file.stem) in stems]
-        for format, suffix in (("voc", ".xml"), ("yolo", ".txt"))
-    }
-    has_class_list = any(map(may_list_classes, files))
-    ranked = [
-        *sorted(
-            [("voc", paired["voc"]), ("yolo", paired["yolo"] if has_class_list else [])],
-            key=lambda pair: -len(pair[1]),
-        ),
-        # Label Studio puts notes.json in its YOLO exports.
-        ("coco", [file for file in ending(".json") if not (paired["yolo"] and file.name == "notes.json")]),
-        # The rest is no sure sign, but its reader can say what is missing.
-        ("yolo", paired["yolo"]),
-        ("voc", ending(".xml")),
-    ]
-    found: dict[str, list[Path]] = {}
-    for format, evidence in ranked:
-        if evidence:
-            found.setdefault(format, evidence)
-    return found or ({"yolo": []} if has_class_list else {})
+    whole = _read(Listing(home))
+    samples = (sample for split in whole.splits.values() for sample in split)
+    inside = list({sample.path: sample for sample in samples if sample.path.is_relative_to(folder)}.values())
+    return replace(whole, root=folder, splits={"train": renamed(inside)}) if inside else None

@@ -1,6 +1,7 @@
 """Text, XML, JSON and YAML files parsed within limits, with errors that name the file."""
 
 import codecs
+import csv
 import json
 import math
 import re
@@ -41,18 +42,18 @@ def glimpse(path: Path) -> bytes:
 
 def read_lines(path: Path) -> list[tuple[int, str]]:
     """The lines that are not blank, stripped, each with its number from 1."""
-    with _parsing(path, "text", MAX_TEXT_BYTES), path.open(encoding="utf-8-sig") as file:
+    with parsing(path, "text", MAX_TEXT_BYTES), path.open(encoding="utf-8-sig") as file:
         return [(number, text) for number, line in enumerate(file, 1) if (text := line.strip())]
 
 
-def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any]) -> Any:
-    with _parsing(path, "JSON", MAX_JSON_BYTES):
+def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    with parsing(path, "JSON", MAX_JSON_BYTES):
         return json.loads(path.read_bytes(), object_hook=object_hook)
 
 
-def read_xml(path: Path) -> Element:
+def read_xml(path: Path, limit: int = MAX_XML_BYTES) -> Element:
     """The root element, with every tag in lower case and without its namespace."""
-    with _parsing(path, "XML", MAX_XML_BYTES):
+    with parsing(path, "XML", limit):
         parser = DefusedXMLParser(target=_PlainTreeBuilder())
         # XML forbids blank lines before its declaration, but editors and templates leave them.
         parser.feed(path.read_bytes().removeprefix(codecs.BOM_UTF8).lstrip())
@@ -61,11 +62,11 @@ def read_xml(path: Path) -> Element:
 
 def read_yaml(path: Path) -> Any:
     """Lists, maps and strings only, so that `no` and `007` stay as typed. Aliases are never expanded."""
-    with _parsing(path, "YAML", MAX_YAML_BYTES), path.open("rb") as file:
+    with parsing(path, "YAML", MAX_YAML_BYTES), path.open("rb") as file:
         return yaml.load(file, _TextLoader)
 
 
-def to_number(value: object, where: str) -> float:
+def to_number(value: object, where: object) -> float:
     try:
         number = float(value) if isinstance(value, str | int | float) else math.nan
     except (ValueError, OverflowError):
@@ -75,14 +76,14 @@ def to_number(value: object, where: str) -> float:
     return number
 
 
-def to_flag(value: object, where: str) -> bool:
+def to_flag(value: object, where: object) -> bool:
     word = str(value or "").strip().lower()
     if word in ("", "false", "no", "unspecified", "true", "yes"):
         return word in ("true", "yes")
     return to_number(value, where) != 0
 
 
-def to_class_name(value: object, where: str) -> str:
+def to_class_name(value: object, where: object) -> str:
     """The name with one spelling of its blanks and accents, so that names which look alike are one class."""
     name = _BLANKS.sub(" ", str(value)).strip() if isinstance(value, str | int) else ""
     if not name:
@@ -97,7 +98,8 @@ def _shown(value: object) -> str:
 
 
 @contextmanager
-def _parsing(path: Path, language: str, limit: int) -> Iterator[None]:
+def parsing(path: Path, language: str, limit: int) -> Iterator[None]:
+    """Refuse a file of more than `limit` bytes, and turn what goes wrong in the block into a message."""
     try:
         if path.stat().st_size > limit:
             raise LynxError(f"{path}: over the limit of {limit // MIB} MiB for a {language} file.")
@@ -114,7 +116,7 @@ def _parsing(path: Path, language: str, limit: int) -> Iterator[None]:
         ) from None
     except DefusedXmlException:
         raise LynxError(f"{path}: XML entity declarations are not allowed.") from None
-    except (ValueError, LookupError, ParseError, yaml.YAMLError) as error:
+    except (ValueError, LookupError, ParseError, csv.Error, yaml.YAMLError) as error:
         raise LynxError(f"{path}: not valid {language}: {' '.join(str(error).split())}") from None
 
 

@@ -15,7 +15,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from det_lynx.data.formats.class_lists import CLASS_LIST_NAME, has_rows
 from det_lynx.data.formats.numbering import Numbering
 from det_lynx.data.formats.predictions import MARK, MARK_FILE
-from det_lynx.data.formats.voc import CORNERS
+from det_lynx.data.formats.readers.voc import CORNERS
 from det_lynx.data.paths import output_path, output_paths, visible_files
 from det_lynx.data.records import Sample
 from det_lynx.errors import LynxError

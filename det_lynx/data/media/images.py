@@ -11,6 +11,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
+from det_lynx.data.extras import needing_extra
 from det_lynx.data.media.depth import to_8_bits
 from det_lynx.data.media.pixel_limit import MAX_PIXELS, croppable, own_pixel_limit
 from det_lynx.errors import LynxError
@@ -108,10 +109,8 @@ def _identified(file: IO[bytes], name: Path | str) -> ImageFile.ImageFile:
     file.seek(0)
     if start[4:8] != b"ftyp" or not any(brand in start for brand in _HEIC_BRANDS):
         return Image.open(file)
-    try:
+    with needing_extra("heic", f"{name}: a HEIC photo"):
         from pillow_heif import HeifImageFile
-    except ImportError:
-        raise LynxError(f'{name}: HEIC photos need an extra: pip install "det-lynx[heic]".') from None
     return HeifImageFile(file)  # registering it with Pillow would change the whole process
 
 

@@ -1,38 +1,67 @@
 """Reading PASCAL VOC: one XML file an image, with pixels counted from 1."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element
 
-from det_lynx.data.formats.builder import DatasetBuilder, Label
+from det_lynx.data.formats import shapes
+from det_lynx.data.formats.builder import SWAPPED, DatasetBuilder, Label
+from det_lynx.data.formats.image_search import upload_names
 from det_lynx.data.formats.layout import (
     IMAGE_WORDS,
     LABEL_WORDS,
     group_by_split,
-    split_called,
     split_of_folder,
 )
-from det_lynx.data.formats.parsing import read_lines, read_xml, to_class_name, to_flag, to_number
+from det_lynx.data.formats.listing import Listing
+from det_lynx.data.formats.node import Node
+from det_lynx.data.formats.parsing import glimpse, read_xml, to_class_name, to_flag, to_number
 from det_lynx.data.formats.predictions import SKIPPED, is_predicted
-from det_lynx.data.formats.voc_sizes import StatedSizes
-from det_lynx.data.media.images import is_image, read_header
+from det_lynx.data.formats.readers.collection import OUTLINED
+from det_lynx.data.formats.readers.protocol import Claim, Evidence
+from det_lynx.data.formats.readers.voc_sizes import StatedSizes
+from det_lynx.data.formats.readers.voc_splits import names_in, split_lists
+from det_lynx.data.media.images import read_header
 from det_lynx.data.paths import folded, inner_parts, without_image_suffix
 from det_lynx.data.records import Dataset
 from det_lynx.errors import LynxError
 
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _ROLE_WORDS = IMAGE_WORDS | LABEL_WORDS
-_PER_CLASS_LIST = re.compile(r".+_(train|val|trainval|test)")
+_ROOT = re.compile(rb"<(\w+:)?annotation[\s>/]", re.IGNORECASE)
+_ROTATION = re.compile(r"\brotation[=\s]+(-?\d+\.?\d*)")  # among the attributes that CVAT adds
 
 Place = tuple[str, ...]
 
 
-def read_voc(builder: DatasetBuilder, files: Sequence[Path]) -> Dataset:
-    """Read the data set that `files`, everything under the builder's root, make up."""
-    xmls = [file for file in files if file.suffix.lower() == ".xml"]
-    pictures = [file for file in files if is_image(file) and not _is_mask(file)]
+class VocReader:
+    """VOC as labelImg, CVAT, VoTT, Roboflow and the official devkit write it."""
+
+    format, title = "voc", "VOC"
+    file_per_image = True
+
+    def claim(self, listing: Listing) -> Claim:
+        xmls = listing.ending(".xml")
+        ours = [xml for xml in xmls if _ROOT.search(glimpse(xml))]
+        if not ours:
+            return Claim(
+                xmls if listing.named else list(filter(listing.is_named_for_an_image, xmls)),
+                Evidence.EXTENSION,
+            )
+        true = [xml for xml in ours if not is_predicted(xml, listing.root)]
+        if paired := list(filter(listing.is_named_for_an_image, true)):
+            return Claim(paired, Evidence.LABELS)
+        return Claim(true, Evidence.INCOMPLETE) if true else Claim(ours, Evidence.PREDICTIONS)
+
+    def read(self, listing: Listing, builder: DatasetBuilder) -> Dataset:
+        return _read(builder, listing.ending(".xml"), listing.images, [] if listing.named else listing.files)
+
+
+def _read(builder: DatasetBuilder, xmls: list[Path], pictures: list[Path], files: Sequence[Path]) -> Dataset:
+    pictures = [picture for picture in pictures if not _is_mask(picture)]
     xmls, predicted = _without_spare_predictions(builder, xmls, pictures)
     images = _ImageIndex(pictures, xmls)
     splits = _listed_splits(builder, files, xmls, images) or group_by_split(
@@ -90,7 +119,11 @@ def _without_spare_predictions(
 def _add(builder: DatasetBuilder, sizes: StatedSizes, xml: Path, annotation: Element, image: Path) -> None:
     header = read_header(image)
     objects = enumerate(annotation.iter("object"), 1)
-    labels = [_label(element, f"{xml}, object {number}") for number, element in objects]
+    labels = [
+        _label(element, f"{xml}, object {number}", builder)
+        for number, element in objects
+        if not to_flag(element.findtext("deleted"), xml)
+    ]
     sizes.check(xml, (_declared(annotation, "width"), _declared(annotation, "height")), image, header, labels)
     builder.add(image, header, labels)
 
@@ -102,16 +135,38 @@ def _declared(annotation: Element, side: str) -> float:
         return 0
 
 
-def _label(element: Element, where: str) -> Label:
-    # Direct children only: a person's `part` elements have names and boxes of their own.
-    if (count := len(element.findall("bndbox"))) != 1:
-        raise LynxError(f"{where}: expected one <bndbox>, found {count}.")
-    left, top, right, bottom = (
-        to_number(element.findtext(f"bndbox/{corner}"), f"{where}, <{corner}>") for corner in CORNERS
-    )
+def _label(element: Element, where: str, builder: DatasetBuilder) -> Label:
+    box = _box(element, where, builder)
+    attributes = " ".join(text for one in element.findall("attributes") for text in one.itertext())
+    if (rotation := _ROTATION.search(attributes)) and (degrees := float(rotation[1])):
+        builder.note(OUTLINED, where)
+        box = shapes.rotated(box, degrees)
     name = to_class_name(element.findtext("name"), f"{where}, <name>")
-    difficult = to_flag(element.findtext("difficult"), f"{where}, <difficult>")
-    return Label(name, (left - 1, top - 1, right, bottom), where, ignored=difficult)
+    return Label(name, box, where, to_flag(element.findtext("difficult"), f"{where}, <difficult>"))
+
+
+def _box(element: Element, where: str, builder: DatasetBuilder) -> shapes.Box:
+    def numbers(shape: str, *tags: str) -> list[float]:
+        return [to_number(element.findtext(f"{shape}/{tag}"), f"{where}, <{tag}>") for tag in tags]
+
+    # Direct children only: a person's `part` elements have names and boxes of their own.
+    if (count := len(element.findall("bndbox"))) == 1:
+        left, top, right, bottom = numbers("bndbox", *CORNERS)
+        # A box less than a pixel wide also starts after its end, when counted from 1.
+        across, down = (left, right), (top, bottom)
+        if left - right >= 1 or top - bottom >= 1:
+            builder.note(SWAPPED, where)
+            across, down = (min(across), max(across)), (min(down), max(down))
+        return across[0] - 1, down[0] - 1, across[1], down[1]
+    if not count and element.find("robndbox") is not None:  # roLabelImg's
+        *sides, radians = numbers("robndbox", "cx", "cy", "w", "h", "angle")
+        box = shapes.rotated(shapes.from_centre(*sides), math.degrees(radians))
+    elif not count and (points := element.findall("polygon/pt")):  # the LabelMe website's
+        box = shapes.around(Node([point.findtext(axis) for point in points for axis in "xy"], where).points())
+    else:
+        raise LynxError(f"{where}: expected one <bndbox>, found {count}.")
+    builder.note(OUTLINED, where)
+    return box
 
 
 def _is_mask(image: Path) -> bool:
@@ -130,12 +185,14 @@ class _ImageIndex:
     def __init__(self, images: Sequence[Path], xmls: Sequence[Path]) -> None:
         self._by_place: dict[Place, list[Path]] = defaultdict(list)
         self._spare_by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._spare_by_upload: dict[str, list[Path]] = defaultdict(list)
         labelled = {_place(xml.parent, xml.stem) for xml in xmls}
         for image in images:
             place = _place(image.parent, image.stem)
             self._by_place[place].append(image)
             if place not in labelled:
                 self._spare_by_stem[folded(image.stem)].append(image)
+                self._spare_by_upload[upload_names(image.name)[0]].append(image)
 
     def has(self, place: Place) -> bool:
         return place in self._by_place
@@ -149,6 +206,7 @@ class _ImageIndex:
             or self._spare_by_stem.get(folded(xml.stem))
             or self._by_place.get(_place(xml.parent, stem))
             or self._spare_by_stem.get(folded(stem))
+            or self._spare_by_upload.get(upload_names(xml.stem)[-1])
         )
         if not candidates:
             raise LynxError(
@@ -180,7 +238,7 @@ def _listed_splits(
 
     def listed(home: Path, file: Path) -> list[Path]:
         found = []
-        for number, line in read_lines(file):
+        for number, line in names_in(file):
             *folders, name = inner_parts(line) or [line]
             stems = (name, without_image_suffix(name))
             places = [_place(folder, stem) for folder in (home.joinpath(*folders), home) for stem in stems]
@@ -191,27 +249,15 @@ def _listed_splits(
         return found
 
     splits: dict[str, list[Path]] = defaultdict(list)
-    for home, lists in _split_lists(builder, files).items():
-        own = {split: listed(home, file) for split, file in lists.items() if split != "trainval"}
-        if "trainval" in lists and "train" not in lists:
+    for home, lists in split_lists(builder, files).items():
+        own: dict[str, list[Path]] = {}
+        for split, of_split in lists.items():
+            if split != "trainval" or "train" not in lists:
+                members = [xml for file in of_split for xml in listed(home, file)]
+                own[split] = list(dict.fromkeys(members)) if len(of_split) > 1 else members
+        if "trainval" in own:
             val = set(own.get("val", ()))
-            own["train"] = [xml for xml in listed(home, lists["trainval"]) if xml not in val]
+            own["train"] = [xml for xml in own.pop("trainval") if xml not in val]
         for split, members in own.items():
             splits[split] += members
     return splits if any(splits.values()) else {}
-
-
-def _split_lists(builder: DatasetBuilder, files: Sequence[Path]) -> dict[Path, dict[str, Path]]:
-    """For each folder that holds an ImageSets, the list file of each split and of "trainval"."""
-    homes: dict[Path, dict[str, Path]] = defaultdict(dict)
-    for file in files:
-        folder = file.parent.parent if folded(file.parent.name) == "main" else file.parent
-        if folded(folder.name) != "imagesets" or file.suffix.lower() != ".txt":
-            continue
-        stem = folded(file.stem)
-        if _PER_CLASS_LIST.fullmatch(stem):
-            continue
-        split = "trainval" if stem == "trainval" else split_called(stem)
-        if split is None or homes[folder.parent].setdefault(split, file) != file:
-            builder.note("list of another split not read", file)
-    return homes

@@ -17,6 +17,8 @@ Size = tuple[float, float]
 
 
 class StatedSizes:
+    """The sizes that a data set's files state, checked against its images."""
+
     def __init__(self, builder: DatasetBuilder) -> None:
         self._builder = builder
         self._first_larger: LynxError | None = None
