@@ -34,6 +34,11 @@ def check(path: Path) -> Checked:
     return Checked(dataset.format, summarise(dataset), choose_tiling(dataset.splits.get("train", [])))
 
 
+def open_for_learning(path: Path) -> Dataset:
+    """The data set with a "val" split: its own, or a share of the rest, whatever its folder is called."""
+    return _with_notes(with_validation(open_dataset(path), SPLIT_SEED))
+
+
 def open_with_validation(path: Path) -> Dataset:
     """The data set with a "val" split to score. A validation or test split named directly is all of it."""
     dataset = open_dataset(path)
@@ -77,7 +82,7 @@ class Material:
 
 def read_material(data: Path, classes: Sequence[str] | None) -> Material:
     """Everything that can be wrong with the data is found here, before the base is loaded."""
-    dataset = _with_notes(with_validation(open_dataset(data), SPLIT_SEED))
+    dataset = open_for_learning(data)
     training, validation = verified_split(dataset, "train"), verified_split(dataset, "val", may_be_empty=True)
     if classes is None:
         counts = count_boxes(training)

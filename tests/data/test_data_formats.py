@@ -125,3 +125,10 @@ def test_published_data_sets_load_as_they_are(name, format, images, classes):
     dataset = open_dataset(Path(os.environ["DET_LYNX_TEST_DATA"], name))
     verify_images(sample for samples in dataset.splits.values() for sample in samples)
     assert (dataset.format, summarise(dataset).images, len(dataset.classes)) == (format, images, classes)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak of memory from /proc")
+def test_the_readers_benchmark_runs_to_its_table():
+    script = Path(__file__).parents[2] / "benchmarks/readers.py"
+    table = subprocess.check_output([sys.executable, script, "csv", "--boxes", "10", "100"], text=True)
+    assert table.splitlines()[2].startswith("| csv | ")

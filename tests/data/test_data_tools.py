@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -224,6 +225,12 @@ def test_label_studio(tmp_path, content):
     assert contents(read(tmp_path, "project.json", content)) == ONE_CAT
 
 
+def test_label_studio_csv_with_a_damaged_cell_gets_a_message(tmp_path):
+    text = table([[*FLAT, "label"], [*FLAT.values(), json.dumps([CAT_REGION])[1:]]])
+    with pytest.raises(LynxError, match="line 2, label: not valid JSON"):
+        read(tmp_path, "project.csv", text)
+
+
 def test_label_studio_csv(tmp_path):
     text = table([[*FLAT, "label"], [*FLAT.values(), json.dumps([CAT_REGION | SIZED])]])
     assert contents(read(tmp_path, "project.csv", text)) == ONE_CAT
@@ -340,6 +347,24 @@ def test_csv(tmp_path, text):
 
 
 HEADER = "image,class,xmin,ymin,xmax,ymax"
+
+
+@pytest.mark.parametrize(
+    ("separator", "sides", "box"),
+    [
+        (",", ["1.125", "2", "1300", "40"], [1.125, 2, 1300, 40]),
+        (",", ["1.5", "2", "1,300", "40"], [1.5, 2, 1300, 40]),
+        (",", ["1.125", "2", "1,300.5", "40"], [1.125, 2, 1300.5, 40]),
+        (";", ["1,125", "2,5", "1.300", "40"], [1.125, 2.5, 1300, 40]),
+        (";", ["1", "2", "1\xa0300", "40"], [1, 2, 1300, 40]),
+        (";", ["1", "2", "1.300", "40"], None),
+    ],
+)
+def test_a_tables_other_numbers_show_what_a_mark_means(tmp_path, separator, sides, box):
+    text = table([HEADER.split(","), ["a.jpg", "cat", *sides]], separator)
+    with nullcontext() if box else pytest.raises(LynxError, match="thousands or decimals"):
+        [sample] = read(tmp_path, "boxes.csv", text, {"a.jpg": (2000, 50)}).splits["train"]
+        assert sample.objects.boxes.tolist() == [box]
 
 
 def test_csv_splits_come_from_a_column_and_never_from_predictions(tmp_path):

@@ -1,4 +1,7 @@
+import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from label_fixtures import CAT, SIZE, YOLO_ROW, contents, repairs, write
 
 from det_lynx.data.formats.opening import open_dataset
@@ -297,3 +300,27 @@ def test_a_list_that_came_with_predictions_does_not_name_true_labels(tmp_path):
     files = {"out/classes.txt": "dog", "out/.det-lynx-predictions": "", "a.jpg": SIZE, "a.txt": YOLO_ROW}
     with pytest.raises(LynxError, match="need class names"):
         open_dataset(write(tmp_path, files))
+
+
+def test_folders_of_equal_names_pair_frames_of_equal_names(tmp_path):
+    files = {f"frames/{clip}/1.jpg": SIZE for clip in "ab"} | {
+        "boxes/a/1.txt": YOLO_ROW,
+        "boxes/b/1.txt": YOLO_ROW * 2,
+    }
+    dataset = open_dataset(write(tmp_path, files | {"classes.txt": "cat"}))
+    assert contents(dataset) == {"train": {"a/1.jpg": [CAT], "b/1.jpg": [CAT]}}
+
+
+def test_keypoints_of_a_large_object_are_not_taken_for_a_polygon_either(tmp_path):
+    with pytest.raises(LynxError, match="kpt_shape"):
+        read_one(tmp_path, "0 0.5 0.5 0.4 0.6 0.4 0.3 0.6 0.3 0.5 0.7")
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.floats(0.3, 0.7), st.floats(0.3, 0.7), st.floats(0.02, 0.2), st.floats(0.02, 0.2), st.floats(0, 7))
+def test_an_oriented_box_is_never_taken_for_keypoints(tmp_path_factory, x, y, across, down, angle):
+    turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+    corners = (x, y) + np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * (across, down) @ turn
+    dataset = read_one(tmp_path_factory.mktemp("obb"), " ".join(["0", *map(str, corners.ravel())]))
+    [box] = dataset.splits["train"][0].objects.boxes
+    np.testing.assert_allclose(box, np.ravel([corners.min(0) * SIZE, corners.max(0) * SIZE]), atol=1e-3)

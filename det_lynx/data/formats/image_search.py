@@ -17,7 +17,7 @@ _UPLOAD_PREFIX = re.compile(r"^(\d+-)?[0-9a-f]{8}(-|__)|^\d+__")  # what Label S
 
 def spellings(name: str) -> tuple[str, ...]:
     """Ever looser forms of a file's name: as it is, without its extension, and as an upload changes it."""
-    stem = folded(without_image_suffix(name))
+    stem = folded(without_image_suffix(" ".join(name.split())))
     uploaded = re.sub(r"[^\w.-]", "", re.split(r"[\\/]", unquote(stem))[-1].replace(" ", "_"))
     return folded(name), stem, uploaded
 
@@ -39,12 +39,12 @@ class ImageSearch:
         for image in images:
             for key in enumerate((*spellings(image.name), upload_names(image.name)[-1])):
                 self._by_name[key].append(image)
-            self._by_folder[folded(image.parent.name), folded(image.name)].append(image)
+            self._by_folder[folded(image.parent.name), spellings(image.name)[1]].append(image)
 
     def namesakes(self, written: str) -> Sequence[Path]:
         """The images whose names are most like this one. Two different hashes never match."""
         *folders, name = inner_parts(written) or [""]
-        if folders and (found := self._by_folder.get((folded(folders[-1]), folded(name)))):
+        if folders and (found := self._by_folder.get((folded(folders[-1]), spellings(name)[1]))):
             return found
         uploaded, *unprefixed = upload_names(name)
         keys = [*enumerate(spellings(name)), *((2, bare) for bare in unprefixed), (3, uploaded)]
@@ -52,7 +52,7 @@ class ImageSearch:
 
     def find(self, written: str, label_file: Path, split: str | None, where: object) -> Path | None:
         """Of several, the one with most of the written path, then in the split, then nearest the labels."""
-        backwards = [folded(part) for part in reversed(inner_parts(written)[:-1])]
+        name, *backwards = [folded(part) for part in reversed(inner_parts(written))] or [""]
 
         def likeness(image: Path) -> tuple[int, ...]:
             folders = [folded(part) for part in reversed(image.parent.parts)]
@@ -61,6 +61,7 @@ class ImageSearch:
                 split_of_folder(image, self._root) == split,
                 _shared_start(image.parent.parts, label_file.parent.parts),
                 image.parent == label_file.parent,
+                folded(image.name) == name,
             )
 
         ranked = sorted(self.namesakes(written), key=likeness, reverse=True)

@@ -50,8 +50,8 @@ class Node:
         return next(filter(None, map(self.__getitem__, keys)), self[keys[0]])
 
     def unpacked(self) -> "Node":
-        """What the JSON text in a table's cell stands for. Anything else stays as it is."""
-        if not isinstance(self.value, str) or not self.value.startswith(("[", "{")):
+        """What the JSON text in a table's cell stands for."""
+        if not self:
             return self
         try:
             return Node(json.loads(self.value), self._key, self._parent)

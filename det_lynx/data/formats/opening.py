@@ -9,7 +9,7 @@ from det_lynx.data.formats.builder import DatasetBuilder, renamed
 from det_lynx.data.formats.class_lists import may_list_classes
 from det_lynx.data.formats.layout import LABEL_WORDS, folders_up_to_set, split_of_root
 from det_lynx.data.formats.listing import Listing
-from det_lynx.data.formats.parsing import read_json
+from det_lynx.data.formats.parsing import read_json, read_xml
 from det_lynx.data.formats.readers.coco import CocoReader
 from det_lynx.data.formats.readers.createml import CreateMLReader
 from det_lynx.data.formats.readers.csv_boxes import CsvReader
@@ -105,6 +105,8 @@ def _no_labels(listing: Listing) -> LynxError:
             "image,xmin,ymin,xmax,ymax,class."
         )
     if unknown := listing.ending(".json", ".xml"):
+        if unknown[0].suffix.lower() == ".xml":
+            read_xml(unknown[0])
         return IncompleteError(f"{unknown[0]}: not a COCO file, nor labels in any other of: {_TITLES}.")
     if listing.named:
         return LynxError(

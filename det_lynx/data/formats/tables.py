@@ -2,8 +2,10 @@
 
 import csv
 import itertools
+import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +17,10 @@ from det_lynx.errors import LynxError
 TABLE_SUFFIXES = (".csv", ".tsv")
 _SEPARATORS = ",;\t|"
 _TITLE_LINES = 20  # above the header
+_SPELLINGS = {  # by the decimal mark
+    ".": re.compile(r"-?(\d*|[1-9]\d?[,\s]\d{3})(\.\d+)?"),
+    ",": re.compile(r"-?(\d*|[1-9]\d?[.\s]\d{3})(,\d+)?"),
+}
 
 
 class Heading(NamedTuple):
@@ -60,3 +66,35 @@ def read_rows(file: Path, heading: Heading) -> Iterator[Node]:
                 )
             if any(cells):
                 yield Node(dict(zip(columns, cells, strict=False)), where)
+
+
+class Numbers:
+    """A table's columns of numbers. In 1,234 and 1.234, its other numbers show what the mark means."""
+
+    def __init__(self, file: Path, heading: Heading, columns: Sequence[str]) -> None:
+        self._file, self._heading, self._columns = file, heading, columns
+
+    def respell(self, row: Node) -> None:
+        """As Python reads them."""
+        for name in self._columns:
+            cell = row[name]
+            if not cell or cell.value.isdigit() or not (marks := _decimal_marks(cell.value)):
+                continue
+            if len(marks) > 1 and not re.fullmatch(r"[-\d\s]+", cell.value):
+                marks = self._usual_marks
+                if len(marks) != 1:
+                    raise cell.error(f"the mark in {cell.value} could be for thousands or decimals")
+            row.value[name] = re.sub(rf"[^-\d{marks[0]}]", "", cell.value).replace(",", ".")
+
+    @cached_property
+    def _usual_marks(self) -> list[str]:
+        cells = (row[name].value for row in read_rows(self._file, self._heading) for name in self._columns)
+        texts = [text for text in cells if text and not text.isdigit()]
+        sure = {marks[0] for marks in map(_decimal_marks, texts) if len(marks) == 1}
+        # Spreadsheets that write decimal commas put semicolons between cells.
+        has_commas = self._heading.separator == ";" or any("," in text for text in texts)
+        return list(sure) if sure or has_commas else ["."]
+
+
+def _decimal_marks(text: str) -> list[str]:
+    return [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(text)]

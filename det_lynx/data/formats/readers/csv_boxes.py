@@ -14,7 +14,7 @@ from det_lynx.data.formats.listing import Listing
 from det_lynx.data.formats.node import Node
 from det_lynx.data.formats.readers.collection import NO_CLASS, ONLY_CLASS, Document, Picture
 from det_lynx.data.formats.readers.documents import DocumentReader
-from det_lynx.data.formats.tables import TABLE_SUFFIXES, Heading, find_heading, first_rows, read_rows
+from det_lynx.data.formats.tables import TABLE_SUFFIXES, Heading, Numbers, find_heading, first_rows, read_rows
 from det_lynx.data.media.images import is_image
 from det_lynx.errors import LynxError
 
@@ -144,14 +144,11 @@ def _columns(heading: Heading, document: Document) -> Columns:
 def _rows(file: Path, heading: Heading, columns: Columns) -> Iterator[Node]:
     """With decimal points, and without the apostrophes by which `predict` keeps names text."""
     is_ours = {"video", "trackid", "score"}.issubset(heading.columns)
+    numbers = Numbers(file, heading, [*columns.sides, *columns.size])
     for row in read_rows(file, heading):
         for name in (columns.image, columns.label) if is_ours else ():
             row.value[name] = row.value.get(name, "").removeprefix("'")
-        for name in (*columns.sides, *columns.size):
-            text = row.value.get(name, "")
-            if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", text):
-                raise row[name].error(f"the comma in {text} could mark thousands or decimals. Use a point")
-            row.value[name] = text.replace(",", ".") if re.fullmatch(r"-?\d+,\d+", text) else text
+        numbers.respell(row)
         if (
             heading.lines == 0
             and row["x2"]

@@ -1,16 +1,18 @@
 """What the formats share whose files name their images: choosing files, finding images, and splits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from det_lynx.data.formats.builder import DatasetBuilder
 from det_lynx.data.formats.layout import split_mentioned, split_of_folder
 from det_lynx.data.formats.listing import Listing
+from det_lynx.data.formats.node import Node
 from det_lynx.data.formats.parsing import read_json
 from det_lynx.data.formats.predictions import SKIPPED, is_predicted
 from det_lynx.data.formats.readers.collection import Collection, Document
 from det_lynx.data.formats.readers.protocol import Claim, Evidence
+from det_lynx.data.formats.tables import TABLE_SUFFIXES, Heading, find_heading, read_rows
 from det_lynx.data.records import Dataset
 
 
@@ -94,3 +96,24 @@ class DocumentReader(ABC):
         spare = {file for file in predicted if not (vacant and split_of[file] == "train")}
         builder.note_each(SKIPPED, sorted(spare))
         return {file: split for file, split in split_of.items() if file not in spare}
+
+
+class JsonOrTableReader(DocumentReader):
+    """For a tool that also exports a table, with JSON in its cells."""
+
+    suffixes = (".json", *TABLE_SUFFIXES)
+    json_signs: Sequence[set[bytes]]  # a file is the tool's if it has all the keys of one
+    table_columns: frozenset[str]
+
+    def recognises(self, file: Path, listing: Listing) -> bool:
+        if file.suffix.lower() == ".json":
+            return any(map(listing.json_keys(file).issuperset, self.json_signs))
+        return self._heading(file) is not None
+
+    def rows(self, file: Path) -> Iterator[Node] | None:
+        """None for a JSON file."""
+        heading = None if file.suffix.lower() == ".json" else self._heading(file)
+        return read_rows(file, heading) if heading else None
+
+    def _heading(self, file: Path) -> Heading | None:
+        return find_heading(file, self.table_columns.issubset)

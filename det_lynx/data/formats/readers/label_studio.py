@@ -1,24 +1,23 @@
 """Reading Label Studio's JSON, JSON-MIN and CSV: a task for each image, with shapes in percent of it."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from det_lynx.data.formats import shapes
 from det_lynx.data.formats.builder import Label, size_mismatch
-from det_lynx.data.formats.listing import Listing
 from det_lynx.data.formats.node import Node
 from det_lynx.data.formats.parsing import read_json
 from det_lynx.data.formats.readers.collection import NO_AREA, OUTLINED, Document, Picture
-from det_lynx.data.formats.readers.documents import DocumentReader
+from det_lynx.data.formats.readers.documents import JsonOrTableReader
 from det_lynx.data.formats.readers.masks import around_brush_mask
-from det_lynx.data.formats.tables import TABLE_SUFFIXES, find_heading, read_rows
 from det_lynx.data.media.images import is_image
 
 _SIGNS = ({b"from_name"}, {b"original_width", b"x"}, {b"annotation_id", b"annotator"}, {b"total_annotations"})
 _SHAPE_KEYS = {"x", "points", "rle", "sequence", "imageDataURL", "vertices"}
+_REGION_AS_TEXT = re.compile(rf"""["']({"|".join(_SHAPE_KEYS)})["']\s*:""")
 _SAME_SHAPE = 0.02  # by which the ratios of an image's sides may differ after it was resized
 
 
@@ -29,20 +28,15 @@ class Answer(NamedTuple):
     rank: tuple[bool, str]  # the one marked as ground truth wins, and then the latest
 
 
-class LabelStudioReader(DocumentReader):
+class LabelStudioReader(JsonOrTableReader):
     """A project's tasks. What a model suggested or a person skipped is not read."""
 
     format, title = "label-studio", "Label Studio"
-    suffixes = (".json", *TABLE_SUFFIXES)
-
-    def recognises(self, file: Path, listing: Listing) -> bool:
-        if file.suffix.lower() in TABLE_SUFFIXES:
-            return find_heading(file, _is_header) is not None
-        return any(map(listing.json_keys(file).issuperset, _SIGNS))
+    json_signs, table_columns = _SIGNS, frozenset({"annotationid", "annotator"})
 
     def read_document(self, document: Document) -> None:
         tasks: dict[tuple[str, str], tuple[Node, list[Answer]]] = {}
-        for task in _tasks(document.file):
+        for task in self.rows(document.file) or _tasks(document.file):
             # The short exports have a row for each annotation.
             data = task["data"] if isinstance(task["data"].value, dict) else task
             key = (str(_images(data).value), str(task["id"].value))
@@ -68,13 +62,7 @@ class LabelStudioReader(DocumentReader):
                 )
 
 
-def _is_header(columns: Collection[str]) -> bool:
-    return {"annotationid", "annotator"}.issubset(columns)
-
-
 def _tasks(file: Path) -> Iterable[Node]:
-    if file.suffix.lower() in TABLE_SUFFIXES and (heading := find_heading(file, _is_header)):
-        return read_rows(file, heading)
     content = Node(read_json(file), file)
     return [content] if isinstance(content.value, dict) else content
 
@@ -121,7 +109,8 @@ def _answers(task: Node) -> Iterator[Answer]:
 def _flat_answers(row: Node) -> Iterator[Answer]:
     regions: dict[str, Node] = {}
     for _, cell in row.items():
-        listed = cell.unpacked() if str(cell.value).startswith("[{") else cell
+        is_packed = isinstance(cell.value, str) and _REGION_AS_TEXT.search(cell.value)
+        listed = cell.unpacked() if is_packed else cell
         for item in listed if isinstance(listed.value, list) else ():
             if isinstance(item.value, dict) and _SHAPE_KEYS & item.value.keys():
                 # These have no ids, so a shape and its class are known by their equal coordinates.

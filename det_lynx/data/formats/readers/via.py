@@ -1,19 +1,17 @@
 """Reading the VGG Image Annotator: shapes in pixels, with attributes of which one is the class."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from det_lynx.data.formats import shapes
 from det_lynx.data.formats.builder import Label
 from det_lynx.data.formats.layout import CLASS_WORDS, plain
-from det_lynx.data.formats.listing import Listing
 from det_lynx.data.formats.node import Node
 from det_lynx.data.formats.parsing import read_json
 from det_lynx.data.formats.readers.collection import NO_AREA, NO_CLASS, ONLY_CLASS, OUTLINED, Document
-from det_lynx.data.formats.readers.documents import DocumentReader
-from det_lynx.data.formats.tables import TABLE_SUFFIXES, find_heading, read_rows
+from det_lynx.data.formats.readers.documents import JsonOrTableReader
 from det_lynx.errors import LynxError
 
 _SIGNS = ({b"shape_attributes"}, {b"_via_settings"}, {b"regions", b"file_attributes"}, {b"xy", b"vid", b"av"})
@@ -32,37 +30,31 @@ class Region(NamedTuple):
 type Images = list[tuple[Node, list[Region]]]
 
 
-class ViaReader(DocumentReader):
+class ViaReader(JsonOrTableReader):
     """The JSON and CSV exports of versions 1 and 2, and the projects of versions 2 and 3."""
 
     format, title = "via", "VIA"
-    suffixes = (".json", *TABLE_SUFFIXES)
-
-    def recognises(self, file: Path, listing: Listing) -> bool:
-        if file.suffix.lower() in TABLE_SUFFIXES:
-            return find_heading(file, _is_header) is not None
-        return any(map(listing.json_keys(file).issuperset, _SIGNS))
+    json_signs, table_columns = _SIGNS, frozenset({"regionshapeattributes"})
 
     def read_document(self, document: Document) -> None:
-        images = _images(document.file)
+        rows = self.rows(document.file)
+        images = _from_table(rows) if rows else _from_json(document.file)
         attribute = _class_attribute([region for _, regions in images for region in regions], document)
         for name, regions in images:
             labels = [label for region in regions for label in _labels(region, attribute, document)]
             document.add(document.picture(name, name), labels)
 
 
-def _is_header(columns: Collection[str]) -> bool:
-    return "regionshapeattributes" in columns
+def _from_table(rows: Iterable[Node]) -> Images:
+    by_name: dict[str, tuple[Node, list[Region]]] = {}
+    for row in rows:
+        _, regions = by_name.setdefault(row["filename"].value, (row["filename"], []))
+        if shape := row["regionshapeattributes"].unpacked():
+            regions.append(_region(shape, row["regionattributes"].unpacked(), Node({}, "options")))
+    return list(by_name.values())
 
 
-def _images(file: Path) -> Images:
-    if file.suffix.lower() in TABLE_SUFFIXES and (heading := find_heading(file, _is_header)):
-        by_name: dict[str, tuple[Node, list[Region]]] = {}
-        for row in read_rows(file, heading):
-            _, regions = by_name.setdefault(row["filename"].value, (row["filename"], []))
-            if shape := row["regionshapeattributes"].unpacked():
-                regions.append(_region(shape, row["regionattributes"].unpacked(), Node({}, file)))
-        return list(by_name.values())
+def _from_json(file: Path) -> Images:
     content = Node(read_json(file), file)
     is_map = isinstance(content.value, dict)
     if is_map and "metadata" in content.value:

@@ -44,7 +44,12 @@ def by_name(pairs: Pairs, spare_texts: Sequence[Path], root: Path) -> dict[Path,
         if text.parent not in label_folders:
             continue
         split = split_of_folder(text, root)
-        image = search.find(text.stem, text, split, text)
+        try:
+            image = search.find(f"{text.parent.name}/{text.stem}", text, split, text)
+        except LynxError:
+            if not in_use:
+                raise
+            continue  # it is counted as a label file without an image
         if image is None or (split and split_of_folder(image, root) not in (split, None)):
             continue
         is_apart = text.parent not in in_use and image.parent not in labelled

@@ -17,6 +17,7 @@ from det_lynx.errors import LynxError
 EXTRAS = "score, track id or keypoints after a box ignored"
 POLYGON = "polygon read as the box around it"
 _SAMPLE = 2000  # rows
+_MOST = 0.9  # of rows, since a few keypoints may lie far outside their box
 _KEYPOINT_MARGIN = 0.1  # of a box's side, by which its keypoints may lie outside it
 
 type Row = Sequence[float]
@@ -81,21 +82,31 @@ def _have_flags(rows: Sequence[Row]) -> bool:
 
 
 def _hold_points(rows: Sequence[Row]) -> bool:
-    """Whether all rows are as long, and their first four numbers make a box that the other points lie in.
-
-    A polygon's first corners make such a box by chance, but its second corner then lies in that box too.
-    """
-    if len({len(row) for row in rows}) != 1 or len(rows[0]) < 8:
+    """Whether all rows are as long, and their first four numbers make a box that the other points lie in."""
+    if len({len(row) for row in rows}) != 1 or len(rows[0]) < 8 or all(map(_is_oriented_box, rows)):
         return False
+    for stride in (2, 3):
+        # An unlabelled point is at 0, 0.
+        listed = (zip(row[4 : len(row) - stride + 1 : stride], row[5::stride], strict=False) for row in rows)
+        pairs = [(row, list(filter(any, points))) for row, points in zip(rows, listed, strict=True)]
+        fitting = [(row, points) for row, points in pairs if all(_in_box(point, row) for point in points)]
+        telling = sum(not _starts_an_outline(*pair) for pair in fitting)
+        if len(fitting) >= _MOST * len(rows) and 2 * telling >= len(rows):
+            return True
+    return False
 
-    def inside(x: float, y: float, row: Row) -> bool:
-        reach = 0.5 + _KEYPOINT_MARGIN
-        return abs(x - row[0]) <= reach * row[2] and abs(y - row[1]) <= reach * row[3]
 
-    def fits(row: Row, stride: int) -> bool:
-        last = len(row) - stride + 1
-        points = zip(row[4:last:stride], row[5::stride], strict=False)
-        return all(inside(x, y, row) for x, y in points if x or y)  # an unlabelled point is at 0, 0
+def _is_oriented_box(row: Row) -> bool:
+    """Four corners whose diagonals halve each other."""
+    gaps = (row[axis] + row[axis + 4] - row[axis + 2] - row[axis + 6] for axis in (0, 1))
+    return len(row) <= 10 and all(abs(gap) < 0.01 for gap in gaps)
 
-    most_fit = any(sum(fits(row, stride) for row in rows) >= 0.9 * len(rows) for stride in (2, 3))
-    return most_fit and 2 * sum(not inside(row[2], row[3], row) for row in rows) >= len(rows)
+
+def _in_box(point: Row, row: Row) -> bool:
+    return all(abs(point[axis] - row[axis]) <= (0.5 + _KEYPOINT_MARGIN) * row[2 + axis] for axis in (0, 1))
+
+
+def _starts_an_outline(row: Row, points: Sequence[shapes.Point]) -> bool:
+    """A polygon's first corners make such a box by chance. The first is then at its edge, the second near."""
+    left, top, right, bottom = shapes.around(points or [(0, 0)])
+    return _in_box(row[2:4], row) and not (left < row[0] < right and top < row[1] < bottom)
