@@ -4,25 +4,25 @@ from importlib.metadata import version
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
 from det_lynx.server.guards import Access, guard
+from det_lynx.server.label_studio.images import LabelStudio
+from det_lynx.server.label_studio.routes import label_studio_routes
+from det_lynx.server.queueing import QUEUE_REFUSALS, queued_route
 from det_lynx.server.refusals import documented
 from det_lynx.server.schema import Detections, Options, Status, Task, Tasks
 from det_lynx.server.served_model import ServedModel
-from det_lynx.server.uploads import in_time, uploaded_image, while_connected
+from det_lynx.server.uploads import uploaded_image
 
 _PUBLIC = ("/health", "/ready", "/docs", "/openapi.json")
 _NOT_READY = {503: "The model is loading, or cannot run."}
-_DETECT_REFUSALS = {
-    400: "The multipart form is malformed.",
-    408: "The upload took too long.",
+_DETECT_REFUSALS = QUEUE_REFUSALS | {
     409: "The model has no tasks, and no prompt was given.",
-    413: "The body or the image is over its limit.",
     415: "The body is not an image.",
     422: "A parameter is wrong, or the image is damaged.",
-    429: "The queue is full.",
 }
 _FILE = {"type": "string", "format": "binary"}
 _IMAGE_BODY = {
@@ -41,7 +41,7 @@ _IMAGE_BODY = {
 }
 
 
-def create_app(model: ServedModel, access: Access) -> FastAPI:
+def create_app(model: ServedModel, access: Access, label_studio: LabelStudio | None) -> FastAPI:
     app = FastAPIOffline(
         title="det-lynx",
         version=version("det-lynx"),
@@ -53,30 +53,34 @@ def create_app(model: ServedModel, access: Access) -> FastAPI:
         responses=documented({403: "The Host or the Origin is not this server's."}),
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
-    guard(app, access, model.limits, public=_PUBLIC)
+    guard(app, access, model.limits, public=_PUBLIC, inline_scripts=True)  # /docs starts with one
     # The guard checks the token. This only describes it, and gives the page its Authorize button.
     described_token = [Depends(HTTPBearer(auto_error=False))] if access.token else []
-    app.include_router(
-        _model_routes(model),
-        dependencies=described_token,
-        responses=documented({401: "The token is missing or wrong."} | _NOT_READY),
+    refusals, queue = (
+        documented({401: "The token is missing or wrong."} | _NOT_READY),
+        queued_route(model.limits),
     )
+    for router in (_detection(model, queue), _tasks(model), label_studio_routes(model, label_studio, queue)):
+        app.include_router(router, dependencies=described_token, responses=refusals)
     app.include_router(_probes(model))
     return app
 
 
-def _model_routes(model: ServedModel) -> APIRouter:
-    router = APIRouter(prefix="/v1", tags=["Detection"])
+def _detection(model: ServedModel, queue: type[APIRoute]) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["Detection"], route_class=queue)
 
     @router.post(
         "/detect", responses=documented(_DETECT_REFUSALS), openapi_extra={"requestBody": _IMAGE_BODY}
     )
     async def detect(request: Request, options: Annotated[Options, Query()]) -> Detections:
         """Find the objects in one image."""
-        with model.places.take():
-            async with in_time(model.limits):
-                image = await uploaded_image(request)
-            return Detections.of(await while_connected(request, model.detect(image, options)))
+        return Detections.of(await model.detect(await uploaded_image(request), options))
+
+    return router
+
+
+def _tasks(model: ServedModel) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["Detection"])
 
     @router.get("/tasks")
     def list_tasks() -> Tasks:

@@ -17,8 +17,10 @@ from det_lynx.server.limits import Limits
 from det_lynx.server.refusals import Refusal, answer_errors_in_one_form
 
 _HOST_AND_PORT = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
+_PAGE_POLICY = (
+    "default-src 'self'; img-src 'self' data: blob:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
+)
 _BROWSER_RULES = {
-    "Content-Security-Policy": "default-src 'self' 'unsafe-inline' data: blob:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -73,10 +75,14 @@ def _offered_token(headers: Headers) -> bytes:
     return credentials.strip().encode() if scheme.lower() == "bearer" else b""
 
 
-def guard(app: FastAPI, access: Access, limits: Limits, *, public: Sequence[str] = ()) -> None:
+def guard(
+    app: FastAPI, access: Access, limits: Limits, *, public: Sequence[str] = (), inline_scripts: bool = False
+) -> None:
     """Put every route of `app` behind the checks. The `public` paths, and those below, need no token."""
+    policy = f"{_PAGE_POLICY}; script-src 'self' 'unsafe-inline'" if inline_scripts else _PAGE_POLICY
+    rules = _BROWSER_RULES | {"Content-Security-Policy": policy}
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.body_bytes)  # counts chunked bodies
-    app.add_middleware(_Guard, access=access, limits=limits, public=public)
+    app.add_middleware(_Guard, access=access, limits=limits, public=public, rules=rules)
     answer_errors_in_one_form(app)
 
     @app.exception_handler(413)
@@ -90,11 +96,12 @@ class _Guard:
     access: Access
     limits: Limits
     public: Sequence[str]
+    rules: dict[str, str]  # headers for every answer
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_rules(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_BROWSER_RULES)
+                MutableHeaders(scope=message).update(self.rules)
             await send(message)
 
         answer = self.app

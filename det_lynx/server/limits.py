@@ -1,9 +1,6 @@
 """What a request may ask of the server. docs/server.md states the defaults."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from threading import BoundedSemaphore
 
 from det_lynx.server.refusals import Refusal
 
@@ -21,20 +18,4 @@ class Limits:
     upload_seconds: float = 60  # or a stalled client would keep its place in the queue
 
     def too_large(self) -> Refusal:
-        return Refusal(413, f"The upload is over the limit of {self.body_bytes / 1e6:g} MB.")
-
-
-class Places:
-    """A queue's places. A request takes one before its body is read, so that they bound memory too."""
-
-    def __init__(self, count: int) -> None:
-        self._count, self._free = count, BoundedSemaphore(count)
-
-    @contextmanager
-    def take(self) -> Iterator[None]:
-        if not self._free.acquire(blocking=False):
-            raise Refusal.for_now(429, f"The queue is full, with {self._count} requests. Try again shortly.")
-        try:
-            yield
-        finally:
-            self._free.release()
+        return Refusal(413, f"The body is over the limit of {self.body_bytes / 1e6:g} MB.")

@@ -77,7 +77,7 @@ class Task(BaseModel):
 
 
 class Tasks(BaseModel):
-    """The model's tasks, in the order in which they run."""
+    """The model's tasks, in the order of their names."""
 
     tasks: list[Task]
 

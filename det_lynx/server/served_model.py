@@ -14,7 +14,7 @@ from det_lynx.data.paths import folded
 from det_lynx.errors import LynxError
 from det_lynx.progress import log
 from det_lynx.server.batching import Batcher
-from det_lynx.server.limits import Limits, Places
+from det_lynx.server.limits import Limits
 from det_lynx.server.refusals import Refusal
 from det_lynx.server.schema import Options
 from det_lynx.server.uploads import check_image
@@ -31,7 +31,6 @@ class ServedModel:
 
     def __init__(self, model: Model, limits: Limits) -> None:
         self.limits = limits
-        self.places = Places(limits.queue)
         self._model = model
         self._batcher = Batcher(self._stream)
         self._is_loaded = False

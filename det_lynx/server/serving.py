@@ -8,6 +8,7 @@ from det_lynx.api import Model
 from det_lynx.errors import LynxError
 from det_lynx.server.app import create_app
 from det_lynx.server.guards import Access
+from det_lynx.server.label_studio.images import LabelStudio
 from det_lynx.server.limits import Limits
 from det_lynx.server.listening import Listening, listening
 from det_lynx.server.served_model import ServedModel
@@ -22,9 +23,10 @@ def serving(
     if names and token is None:
         raise LynxError("DET_LYNX_HOSTS lets other machines in, so set DET_LYNX_TOKEN or give --token.")
     access = Access(token=token, names=[host, *names])
+    label_studio = LabelStudio.from_environment()
     with (
         closing(ServedModel(model, limits or Limits())) as served,
-        listening(create_app(served, access), access, host=host, port=port) as server,
+        listening(create_app(served, access, label_studio), access, host=host, port=port) as server,
     ):
         served.load()
         yield server

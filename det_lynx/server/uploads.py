@@ -1,13 +1,9 @@
 """Taking an image from a request, and judging it without decoding it."""
 
-import asyncio
 import re
-from collections.abc import AsyncIterator, Awaitable
-from contextlib import asynccontextmanager
 
 from fastapi import Request
 from starlette.datastructures import UploadFile
-from starlette.requests import ClientDisconnect
 
 from det_lynx.data.media.images import read_header
 from det_lynx.errors import LynxError
@@ -43,17 +39,6 @@ def check_image(content: bytes, limits: Limits) -> None:
         raise Refusal(413, f"The image is {width} × {height}, which is over the limit of {limit}.")
 
 
-@asynccontextmanager
-async def in_time(limits: Limits) -> AsyncIterator[None]:
-    """Wraps the reading of a body."""
-    try:
-        async with asyncio.timeout(limits.upload_seconds):
-            yield
-    except TimeoutError:
-        detail = f"The upload took over {limits.upload_seconds:g} seconds."
-        raise Refusal(408, detail, {"Connection": "close"}) from None
-
-
 async def uploaded_image(request: Request) -> bytes:
     """The one file of a multipart form, or else the body, whatever type it claims to be."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
@@ -63,16 +48,3 @@ async def uploaded_image(request: Request) -> bytes:
             case [(_, UploadFile() as file)]:
                 return await file.read()
     raise Refusal(422, "A form holds one file and nothing else. Parameters go in the address, after `?`.")
-
-
-async def while_connected[Answer](request: Request, work: Awaitable[Answer]) -> Answer:
-    """Cancels `work` if the client hangs up. The body must have been read."""
-    working, hanging_up = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([working, hanging_up], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        working.cancel()
-        hanging_up.cancel()

@@ -1,6 +1,7 @@
 """Real servers on loopback, and ways to hold their model still."""
 
 import io
+import socket
 import time
 from contextlib import contextmanager
 from threading import Event
@@ -19,9 +20,23 @@ PATIENCE = 30  # seconds; only a failing test waits that long
 def client_of(model, *, token=None, **limits):
     with (
         serving(model, host="127.0.0.1", port=0, token=token, limits=Limits(**limits)) as server,
-        httpx2.Client(base_url=server.url, trust_env=False, timeout=PATIENCE, verify=False) as client,
+        httpx2.Client(base_url=server.url, trust_env=False, timeout=PATIENCE) as client,
     ):
         yield client
+
+
+def photo_in(squares, number=0):
+    return (squares / f"val/val{number}.png").read_bytes()
+
+
+@contextmanager
+def half_sent(client, length, body=b""):
+    """A connection on which a request has begun."""
+    with socket.create_connection((client.base_url.host, client.base_url.port), PATIENCE) as connection:
+        connection.sendall(
+            b"POST /v1/detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (length, body)
+        )
+        yield connection
 
 
 def encoded(image, format="PNG", **options):

@@ -1,0 +1,1 @@
+"""Label Studio's protocol for an ML backend, for rectangle predictions."""
