@@ -126,6 +126,17 @@ def test_the_manuals_client(client, served, photo, tmp_path, monkeypatch, capsys
     assert served.predict(photo)[0].objects.labels[0] in capsys.readouterr().out
 
 
+def test_a_classifier_is_served_too(vit, colours, photo, tmp_path):
+    runtime = {"base": str(vit), "runtime.engine": "torch"}
+    small = {"size": 32, "adapter.blocks": 1, "data.root": colours, "data.tasks": 2, "output": tmp_path}
+    Model.classify("cifar100_10task.yaml", runtime | small)
+    classifier = Model(tmp_path / "model", runtime)
+    with client_of(classifier) as client:
+        assert_answers(client.post("/v1/detect", content=photo), *classifier.predict(photo))
+        refused = client.post("/v1/detect?prompts=cat", content=photo)
+    assert_refused(refused, 422, "The model is a classifier")
+
+
 def test_the_list_of_tasks(client):
     assert client.get("/v1/tasks").json() == {"tasks": [{"name": "warm", "classes": ["red", "yellow"]}]}
 
