@@ -6,7 +6,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 BIN := .venv/bin
 DETECTRON2 := .venv-detectron2
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test accuracy lint
 
 setup: .venv/.installed $(if $(CONDA),$(DETECTRON2)/.installed)
 
@@ -36,8 +36,11 @@ runs/demo/metrics.json: | .venv/.installed
 	$(BIN)/python tools/train_incremental.py --config demo.yaml
 
 test: setup
-	$(BIN)/python -m pytest $(if $(CONDA),-m "not detectron2")
-	$(if $(CONDA),$(DETECTRON2)/bin/python -m pytest -m detectron2 tests/detectors tests/training tests/product/test_manual.py tests/product/test_stored_models.py)
+	$(BIN)/python -m pytest $(if $(CONDA),-m "not accuracy and not detectron2")
+	$(if $(CONDA),$(DETECTRON2)/bin/python -m pytest -m detectron2 tests/proposers tests/training tests/product/test_manual.py tests/product/test_stored_models.py)
+
+accuracy: .venv/.installed
+	$(BIN)/python -m pytest -m accuracy tests/product/test_accuracy.py
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -22,12 +22,13 @@ from det_lynx.config import LearnConfig, prompt_for
 from det_lynx.config_files import load_config
 from det_lynx.data.media.images import load_image
 from det_lynx.data.records import Objects, Sample
-from det_lynx.detectors.bases import open_detector
-from det_lynx.detectors.losses import detection_loss
-from det_lynx.detectors.protocol import Target
-from det_lynx.detectors.scores import probabilities
 from det_lynx.hardware import Runtime
+from det_lynx.inference.networks import Networks
 from det_lynx.inference.tasks import Task
+from det_lynx.proposers.bases import open_proposer
+from det_lynx.proposers.losses import detection_loss
+from det_lynx.proposers.protocol import Target
+from det_lynx.proposers.scores import probabilities
 from det_lynx.training.feature_cache import FeatureCache
 from det_lynx.training.learner import Learner
 from det_lynx.training.loop import WARMUP_STEPS, shuffled_batches
@@ -41,11 +42,14 @@ LORA_RATE, QUERY_RATE, BIAS_RATE = 1e-3, 2e-3, 1e-2
 
 def learn_ours(material: Material, config: LearnConfig, runtime: Runtime) -> tuple[float, float]:
     started, processes = time.perf_counter(), Processes(runtime)
-    detector = open_detector(config, runtime)
-    cache = FeatureCache(detector, detector.needs(config), config.runtime.cache_gb)
-    file = Learner(detector, config, cache, processes).learn("task", material.classes, material.training)
+    proposer = open_proposer(config, runtime)
+    cache = FeatureCache(proposer, proposer.needs(config), config.runtime.cache_gb)
+    networks = Networks(proposer, config.verifier)
+    file = Learner(networks, config, cache, processes).learn("task", material.classes, material.training)
     seconds = time.perf_counter() - started
-    stage = Scorer(material.validation, cache, processes).score([Task.load(detector, file)], "Scoring")
+    stage = Scorer(material.validation, networks, cache, processes).score(
+        [Task.load(networks, file)], "Scoring"
+    )
     return seconds, map50(material.validation, stage.task_free, material.classes)
 
 

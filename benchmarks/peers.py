@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from torchvision.ops import batched_nms, box_convert
 from transformers import OwlViTForObjectDetection, OwlViTProcessor
 
+from det_lynx.cache import cache_folder
 from det_lynx.data.records import Objects
-from det_lynx.files import cache_folder, replacing
+from det_lynx.files import replacing
 from det_lynx.hardware import Runtime, import_openvino
 
 Prompts = Mapping[str, str]  # by class

@@ -30,8 +30,10 @@ ROUNDS = 3  # the contestants take turns, so a slow spell of the machine falls o
 MAP50_TOLERANCE = 0.5
 
 
-def ours(model: Model, tasks: Sequence[str] = ()) -> Contestant:
-    return lambda paths: (result.objects for result in model.stream(list(paths), tasks=tasks, threshold=0))
+def ours(model: Model, tasks: Sequence[str] = (), threshold: float | None = 0) -> Contestant:
+    return lambda paths: (
+        result.objects for result in model.stream(list(paths), tasks=tasks, threshold=threshold)
+    )
 
 
 def main() -> None:
@@ -52,9 +54,9 @@ def main() -> None:
     samples = validation[:: max(1, len(validation) // arguments.images)][: arguments.images]
 
     product = f"det-lynx, {len(tasks)} tasks"
-    # A model of its own, so that taking turns does not make either work out its tasks' rules again.
-    single = ours(Model(arguments.model, arguments.settings), names[:1])
-    contestants: dict[str, Contestant] = {product: ours(model), "det-lynx, 1 task": single}
+    contestants: dict[str, Contestant] = {product: ours(model), "det-lynx, 1 task": ours(model, names[:1])}
+    # The verifier passes over what cannot reach a threshold, so this is the time that users see.
+    contestants[f"{product}, at its thresholds"] = ours(model, threshold=None)
     if arguments.many:
         many = Model(arguments.many, arguments.settings)
         contestants[f"det-lynx, {len(many.tasks())} tasks"] = ours(many)

@@ -6,10 +6,7 @@ head:
   loss: cross_entropy
   queries: fixed
   scout: false
-  rivals: false
-  gate: false
-  contest: false
-  vote: false
+verifier: { enabled: false }
 train:
   spectral_rate: 1e-3
   novelty: 1 # the rate is used as it stands
@@ -17,3 +14,4 @@ train:
   l1_weight: 0
   views: 1
   tiles: false
+  folds: 1

@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterable, Sequence
 from dataclasses import replace as replace_fields
 from functools import partial
 from numbers import Real
+from operator import attrgetter
 from pathlib import Path
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any, TextIO
@@ -20,9 +21,9 @@ from det_lynx.data.formats.writers import check_writable
 from det_lynx.data.media.sources import Input, Source, camera_among, open_source
 from det_lynx.data.paths import absolute
 from det_lynx.data.records import Objects, Repair
-from det_lynx.detectors.base_file import find_base_file
 from det_lynx.errors import LynxError
 from det_lynx.progress import OnProgress, watched
+from det_lynx.proposers.base_file import find_base_file
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RESULT_FILES
 from det_lynx.store.task_file import ClassifierInfo, TaskFile, TaskInfo
@@ -70,8 +71,9 @@ class Model:
         `progress` is called after each small step. Setting `cancel` raises `Cancelled`, and saves nothing.
         """
         config = load_config(LearnConfig, settings, start=self._config)
-        if any(getattr(config, key) != getattr(self._config, key) for key in ("base", "network", "runtime")):
-            raise LynxError("base, network and runtime are the model's: give them to Model(path, settings).")
+        shared = attrgetter("base", "network", "verifier.base", "runtime")
+        if shared(config) != shared(self._config):
+            raise LynxError("base, network, verifier.base and runtime are the model's: give them to Model().")
         self._folder.check_name(name, replace=replace)
         check_writable([self._folder.task_path(name)], overwrite=True)
         with watched(progress, cancel):
@@ -147,7 +149,8 @@ class Model:
         """Score every task on a data set. Writes a report into `out`, and returns its `metrics.json`."""
         out = absolute(out)
         check_writable([out / name for name in RESULT_FILES], overwrite=overwrite)
-        dataset = datasets.open_with_validation(Path(data))
+        learned = [task.sketch for task in self.tasks() if isinstance(task, TaskInfo)]
+        dataset = datasets.open_with_validation(Path(data), learned)
         samples = datasets.verified_split(dataset, split)
         return self._loaded.evaluate(dataset, split, samples, out)
 

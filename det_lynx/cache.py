@@ -25,17 +25,18 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def cached(folder: str, key: object, compute: Callable[[], Buffer]) -> memoryview:
-    """What `compute` gives, or gave before for an equal `key`."""
+def cached(folder: str, key: object, compute: Callable[[], Buffer], *, most: int | None = None) -> memoryview:
+    """What `compute` gives, or gave before for an equal `key`. A folder of `most` entries takes no more."""
     path = cache_folder(folder) / hashlib.sha256(ascii(key).encode()).hexdigest()
     if (content := read_entry(path)) is None:
         content = memoryview(compute())
         with suppress(OSError):  # with a full disk, the work is only done again next time
-            write_entry(path, content)
+            if most is None or path.exists() or sum(1 for _ in path.parent.iterdir()) < most:
+                write_entry(path, content)
     return content
 
 
-def read_entry(path: Path) -> memoryview | None:
+def read_entry(path: Path, *, checked: bool = False) -> memoryview | None:
     """Mapped, so that a compiled network is in memory once."""
     try:
         with path.open("rb") as file:
@@ -43,7 +44,7 @@ def read_entry(path: Path) -> memoryview | None:
     except (OSError, ValueError):  # missing or empty
         return None
     content = entry[:-CHECKSUM_BYTES]
-    return content if entry[-CHECKSUM_BYTES:] == _checksum(path, content) else None
+    return content if checked or entry[-CHECKSUM_BYTES:] == _checksum(path, content) else None
 
 
 def write_entry(path: Path, content: Buffer) -> None:

@@ -36,7 +36,7 @@ app.add_typer(tasks_app, name="tasks")
 Format = Literal["coco", "voc", "yolo"]
 ResultFormat = Literal["coco", "voc", "yolo", "jsonl", "csv", "mot"]
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
-DataPath = Annotated[Path, Argument(metavar="DATA", help="A data set in VOC, COCO or YOLO format.")]
+DataPath = Annotated[Path, Argument(metavar="DATA", help="A data set: a folder, a zip or a label file.")]
 SourceName = Annotated[
     str,
     Argument(metavar="SOURCE", help="Images or videos, a folder, a webcam's number or an rtsp:// address."),
@@ -160,7 +160,7 @@ def evaluate(
     data: DataPath,
     out: Annotated[Path, Option(help="The folder to write to.")],
     settings: Settings = None,
-    split: Annotated[str, Option(help="The split to score.")] = "val",
+    split: Annotated[str, Option(help="The split to score, or all.")] = "val",
     overwrite: Overwrite = False,
 ) -> None:
     """Score a model on a data set, and write a report."""

@@ -20,6 +20,7 @@ from pydantic import (
 
 Loss = Literal["cross_entropy", "focal"]
 Auto = Literal["auto"]
+RETIRED_HEAD_KEYS = ("rivals", "gate", "contest", "vote")  # of format version 1
 Rate = Annotated[float, Field(gt=0)]
 
 
@@ -36,6 +37,8 @@ def as_words(prompt: str) -> str:
 
 
 class Settings(BaseModel):
+    """Frozen, and strict about unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
@@ -52,6 +55,8 @@ class Settings(BaseModel):
 
 
 class AdapterSettings(Settings):
+    """Which frozen layers a task changes, and how."""
+
     kind: Literal["spectral", "lora", "full", "none"] = "spectral"
     blocks: int = Field(default=1, ge=0)
     layers: Literal["mlp", "attention", "all"] = "mlp"
@@ -60,13 +65,29 @@ class AdapterSettings(Settings):
 
 
 class HeadSettings(Settings):
+    """How a tail scores classes."""
+
     loss: Loss = "cross_entropy"
     queries: Literal["learned", "fixed"] = "learned"
     scout: bool = True
-    rivals: bool = True
-    gate: bool = True
-    contest: bool = True
-    vote: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_upgrade(cls, given: Any) -> Any:
+        for key in RETIRED_HEAD_KEYS if isinstance(given, dict) else ():
+            if key in given:
+                raise ValueError(
+                    f"head.{key} went away in 0.4, where the verifier does its work. Delete the key. "
+                    "To learn a task that no other acts on, set verifier.enabled=false."
+                )
+        return given
+
+
+class VerifierSettings(Settings):
+    """The network that looks at each candidate's crop."""
+
+    enabled: bool = True
+    base: str = "timm/vit_small_patch14_dinov2.lvd142m"
 
 
 class TailSettings(Settings):
@@ -87,6 +108,8 @@ class TailSettings(Settings):
 
 
 class TrainSettings(Settings):
+    """How a tail is trained."""
+
     steps: NonNegativeInt | Auto = "auto"
     batch_size: PositiveInt = 4
     novelty: Annotated[float, Field(gt=0, le=1)] | Auto = "auto"
@@ -101,6 +124,7 @@ class TrainSettings(Settings):
     views: Annotated[int, Field(ge=1, le=100)] | Auto = "auto"
     mirror: bool = False
     tiles: bool = True
+    folds: int = Field(default=2, ge=1, le=10)
 
 
 class NetworkSettings(Settings):
@@ -113,6 +137,8 @@ class NetworkSettings(Settings):
 
 
 class RuntimeSettings(Settings):
+    """Where and how the networks run."""
+
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     engine: Literal["auto", "openvino", "torch"] = "auto"
@@ -120,15 +146,20 @@ class RuntimeSettings(Settings):
 
 
 class LearnConfig(TailSettings):
+    """All that `learn` takes."""
+
     base: str = "google/owlvit-base-patch32"
     seed: int = Field(default=0, ge=0)
     prompts: dict[str, Annotated[str, AfterValidator(as_words)]] = {}
     network: NetworkSettings = NetworkSettings()
+    verifier: VerifierSettings = VerifierSettings()
     train: TrainSettings = TrainSettings()
     runtime: RuntimeSettings = RuntimeSettings()
 
 
 class DataSettings(Settings):
+    """A benchmark's images, and its classes in tasks."""
+
     root: Path | None = None
     source: Literal["voc2012", "demo"] = "voc2012"
     tasks: Annotated[str, Field(coerce_numbers_to_str=True)] | list[list[str]] = "5-5-5-5"
@@ -137,6 +168,8 @@ class DataSettings(Settings):
 
 
 class RunConfig(LearnConfig):
+    """All that `train` takes."""
+
     output: Path
     data: DataSettings = DataSettings()
     shared_adapter: bool = False
@@ -146,20 +179,28 @@ MethodName = Literal["lynx_ridge", "ridge", "class_means", "lynx", "lora", "inc_
 
 
 class LynxSettings(Settings):
+    """The switch of LYNX's ablation."""
+
     normalise: bool = True
 
 
 class RidgeSettings(Settings):
+    """What the ridge classifier reads."""
+
     patch_blocks: NonNegativeInt = 0
 
 
 class PlanSettings(Settings):
+    """PLAN's radius, and the switches of its ablations."""
+
     select: bool = True
     perturb: bool = True
     radius: Rate = 0.01
 
 
 class OLoraSettings(Settings):
+    """The weight of O-LoRA's penalty."""
+
     weight: Rate = 0.5
 
 
@@ -194,6 +235,8 @@ class ClassifierSettings(Settings):
 
 
 class ClassifierTraining(Settings):
+    """How a classifier's task is trained."""
+
     epochs: Rate = 50
     batch_size: PositiveInt = 128
     rate: Rate = 1e-3
@@ -203,6 +246,8 @@ class ClassifierTraining(Settings):
 
 
 class ClassifierData(Settings):
+    """A classification benchmark's images and tasks."""
+
     root: Path | None = None
     tasks: PositiveInt = 10
     images_per_class: PositiveInt | None = None
@@ -233,6 +278,8 @@ RECIPES = {
 
 
 class ClassifyConfig(ClassifierSettings):
+    """All that `classify` takes."""
+
     output: Path
     base: str = "timm/vit_base_patch16_224.augreg_in21k"
     size: int = Field(default=224, ge=32, le=2048)

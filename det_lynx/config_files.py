@@ -32,10 +32,10 @@ def refuse_unused(overrides: Overrides, command: str) -> None:
     """For a command that learns nothing, and so would pass over most settings."""
     load_config(LearnConfig, overrides)
     for key, _ in _pairs(overrides):
-        if key.partition(".")[0] not in ("base", "runtime"):
+        if key.partition(".")[0] not in ("base", "runtime") and key != "verifier.base":
             raise LynxError(
                 f"{command} does not use the setting {key}, which acts when a task is learned. "
-                "It takes only base and runtime."
+                "It takes only base, verifier.base and runtime."
             )
 
 

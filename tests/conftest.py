@@ -34,10 +34,11 @@ def base(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def settings(base):
+def settings(base, tmp_path_factory):
     """Quick, and the same on any hardware."""
     return {
         "base": str(base),
+        "verifier.base": str(tiny.make_vit(tmp_path_factory.mktemp("base") / "verifier", patch_size=4)),
         "runtime.device": "cpu",
         "runtime.engine": "torch",
         "runtime.precision": "fp32",
@@ -60,11 +61,11 @@ def runtime_arguments(arguments):
 
 
 @pytest.fixture(scope="session")
-def detector(base):
-    from det_lynx.detectors.bases import open_detector
+def proposer(base):
     from det_lynx.hardware import Runtime
+    from det_lynx.proposers.bases import open_proposer
 
-    return open_detector(
+    return open_proposer(
         LearnConfig(base=str(base)),
         Runtime.choose(RuntimeSettings(device="cpu", engine="torch", precision="fp32")),
     )

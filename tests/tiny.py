@@ -56,11 +56,11 @@ def make_base(folder, seed=0):
     return folder
 
 
-def make_vit(folder, seed=0):
-    """A timm ViT, as Faster R-CNN's backbone."""
+def make_vit(folder, seed=0, **changes):
+    """A timm ViT, as Faster R-CNN's backbone or the verifier's."""
     import timm
 
-    shape = {"embed_dim": 32, "depth": 2, "num_heads": 2, "img_size": 96}
+    shape = {"embed_dim": 32, "depth": 2, "num_heads": 2, "img_size": 96} | changes
     config = {
         "architecture": "vit_tiny_patch16_224",
         "model_args": shape,

@@ -1,4 +1,4 @@
-# Nothing is trained: the base's own scores go through the rivals, the gate, the contest and the vote.
+# The verifier alone: no tail is trained, and the base proposes each class by its name.
 extends: voc_4task.yaml
 output: runs/zero_shot
 adapter: { kind: none }

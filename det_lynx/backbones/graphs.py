@@ -29,7 +29,7 @@ def traced(
     """One ONNX file's content. `dynamic` lists each input's axes that may have any length."""
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
-    shapes = dynamic and tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in dynamic)
+    shapes = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in dynamic) if dynamic else None
     # The exporter reports on its own internals, which is nothing that a user can act on.
     with _TRACING, ExitStack() as stack, warnings.catch_warnings(action="ignore"), torch.no_grad():
         logger = logging.getLogger("torch.onnx")

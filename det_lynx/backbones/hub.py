@@ -47,12 +47,15 @@ class Checkpoint:
         )
 
 
-def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
-    """`name` is a folder, or a model hub id, which is downloaded once and then never asked about again."""
+def find_checkpoint(name: str, revision: str | None = None, *, key: str = "base") -> Checkpoint:
+    """`name` is a folder, or a model hub id, which is downloaded once and then never asked about again.
+
+    `key` is the setting that names it.
+    """
     if (folder := Path(name).expanduser()).is_dir():
         name, revision = str(folder.resolve()), None
     else:
-        folder = _from_hub(name, revision, [CONFIG, WEIGHTS])
+        folder = _from_hub(name, revision, [CONFIG, WEIGHTS], key)
         revision = folder.name
     if missing := [file for file in (WEIGHTS, CONFIG) if not (folder / file).is_file()]:
         raise LynxError(f"The base {name} has no {missing[0]}.")
@@ -61,7 +64,7 @@ def find_checkpoint(name: str, revision: str | None = None) -> Checkpoint:
     except (TypeError, ValueError) as error:
         raise LynxError(f"The base {name} has a damaged {CONFIG}: {error}") from error
     if revision and not _is_timm(config):
-        _from_hub(name, revision, TEXT_FILES)
+        _from_hub(name, revision, TEXT_FILES, key)
     return Checkpoint(folder, name, revision, _fingerprint(folder / WEIGHTS), config)
 
 
@@ -91,7 +94,7 @@ def _is_timm(config: dict[str, Any]) -> bool:
     return "pretrained_cfg" in config
 
 
-def _from_hub(name: str, revision: str | None, files: Sequence[str]) -> Path:
+def _from_hub(name: str, revision: str | None, files: Sequence[str], key: str) -> Path:
     from huggingface_hub import snapshot_download, try_to_load_from_cache
 
     try:
@@ -104,7 +107,7 @@ def _from_hub(name: str, revision: str | None, files: Sequence[str]) -> Path:
     except Exception as error:  # the hub raises its own errors, its HTTP client's and the file system's
         raise LynxError(
             f"The base {name} is not a folder, and could not be downloaded ({str(error).splitlines()[0]}). "
-            "With a copy of it on this machine, add base=FOLDER."
+            f"With a copy of it on this machine, add {key}=FOLDER."
         ) from error
 
 
@@ -117,7 +120,7 @@ def _fingerprint(weights: Path) -> str:
         with weights.open("rb") as stream:
             return hashlib.file_digest(stream, "sha256").digest()
 
-    return cached("fingerprints", version, digest).hex()
+    return cached("digests", version, digest).hex()
 
 
 def _weights_digest(weights: Path, fingerprint: str) -> str:

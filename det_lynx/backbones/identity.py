@@ -18,7 +18,7 @@ class Preprocessing(Settings):
 
     def pixels(self, image: Image.Image) -> Pixels:
         """Stretched. The network normalises them itself."""
-        return np.asarray(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
+        return np.array(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
 
 
 class BaseIdentity(Settings):

@@ -4,6 +4,7 @@ Shapes: B images, S pixels a side, T tokens (the class token and any registers, 
 """
 
 from collections import OrderedDict
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +18,16 @@ from det_lynx.config import AdapterSettings
 from det_lynx.errors import LynxError
 
 PATCH_WEIGHT = 0.6  # the mean patch's length, in lengths of the class token
+
+
+def plain_vit(checkpoint: Checkpoint, size: int) -> Any:
+    """timm's model, frozen, for images of `size` pixels a side."""
+    model = load_timm(checkpoint, num_classes=0, img_size=size)
+    if {type(model), *map(type, getattr(model, "blocks", ()))} != {VisionTransformer, Block}:
+        raise LynxError(f"The base {checkpoint.name} is not a plain ViT.")
+    if size % (patch := model.patch_embed.patch_size[0]):
+        raise LynxError(f"The size is {size}, but {checkpoint.name} needs a multiple of {patch}.")
+    return model
 
 
 class SplitQkv(nn.Module):
@@ -43,13 +54,9 @@ class Vit(Staged):
     """Block i is the stages 2i (attention) and 2i + 1 (MLP), each from tokens (B, T, D) to the same."""
 
     def __init__(self, checkpoint: Checkpoint, size: int, patch_blocks: int = 0) -> None:
-        model = load_timm(checkpoint, num_classes=0, img_size=size)
-        if {type(model), *map(type, getattr(model, "blocks", ()))} != {VisionTransformer, Block}:
-            raise LynxError(f"The base {checkpoint.name} is not a plain ViT.")
-        if size % (patch := model.patch_embed.patch_size[0]):
-            raise LynxError(f"The size is {size}, but {checkpoint.name} needs a multiple of {patch}.")
+        model = plain_vit(checkpoint, size)
         super().__init__(model, size)
-        self.grid: int = size // patch
+        self.grid: int = size // model.patch_embed.patch_size[0]
         self._patch_blocks = min(patch_blocks, len(model.blocks))
         self.vector_width = self.width * (2 if patch_blocks else 1)
         self.stages = nn.ModuleList()

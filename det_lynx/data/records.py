@@ -110,7 +110,7 @@ class Repair:
 @dataclass(frozen=True)
 class Dataset:
     root: Path
-    format: str  # "voc", "coco" or "yolo"
+    format: str  # its reader's name, such as "coco"
     classes: tuple[str, ...]
     splits: dict[str, list[Sample]]  # "train", "val", "test", and any other that the files name
     repairs: list[Repair] = field(default_factory=list)

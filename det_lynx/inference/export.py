@@ -1,4 +1,4 @@
-"""The trunk and every task as one ONNX graph. It is traced from the code that `predict` runs."""
+"""The networks and every task as one ONNX graph. It is traced from the pipeline that `predict` runs."""
 
 import json
 from pathlib import Path
@@ -7,53 +7,42 @@ import torch
 from torch import Tensor, nn
 
 from det_lynx.backbones.graphs import traced
-from det_lynx.detectors.protocol import Detector
 from det_lynx.errors import LynxError
 from det_lynx.files import write_atomically
-from det_lynx.inference.ensemble import Ensemble
-from det_lynx.inference.selection import MOST_PAIRS, merge
+from det_lynx.inference.networks import Networks
+from det_lynx.inference.pipeline import Pipeline, fused
+from det_lynx.inference.stream import FreshLook
 from det_lynx.progress import log
 
 
 class _Graph(nn.Module):
-    def __init__(self, detector: Detector, ensemble: Ensemble, threshold: float | None) -> None:
+    def __init__(self, networks: Networks, pipeline: Pipeline, threshold: float | None) -> None:
         super().__init__()
-        self._ensemble, self._threshold = ensemble, threshold
-        self._trunk = detector.traceable_trunk(ensemble.needs)
+        self._pipeline, self._threshold = pipeline, threshold
+        self._trunk = networks.proposer.traceable_trunk(pipeline.needs)
+        is_verified = any(task.verifier for task in pipeline.tasks)
+        self._describe = networks.describer().traceable() if is_verified else networks.describe
 
-    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         """Bytes (S, S, 3) to boxes (n, 4) in fractions of the image, scores (n,) and classes (n,)."""
-        ensemble = self._ensemble
-        features = self._trunk(image)
-        predictions = ensemble.reconcile({task: task.run(features) for task in ensemble.tasks}, features)
-        parts = []
-        for task, prediction in predictions.items():
-            boxes, scores, classes = task.select(prediction)
-            floors = torch.tensor(list(task.floors(self._threshold).values()))
-            numbers = torch.tensor([ensemble.classes.index(name) for name in task.classes])
-            kept = (scores >= floors[classes]).nonzero()[:, 0]
-            torch._check(kept.shape[0] <= MOST_PAIRS)  # unbounded counts would overflow when they are added
-            parts.append((boxes[kept], scores[kept], numbers[classes[kept]]))
-        boxes, scores, classes = map(torch.cat, zip(*parts, strict=True))
-        shared = torch.tensor([name in ensemble.shared_classes for name in ensemble.classes])
-        kept = merge(boxes, scores, classes, shared[classes])
-        return boxes[kept], scores[kept], classes[kept]
+        look = FreshLook(image, self._trunk(image), self._describe)
+        return tuple(fused(list(self._pipeline.view(look, self._pipeline.tasks, self._threshold).values())))
 
 
-def export(detector: Detector, ensemble: Ensemble, out: Path, threshold: float | None) -> None:
-    if tiled := [task.name for task in ensemble.tasks if task.tiling]:
+def export(networks: Networks, pipeline: Pipeline, out: Path, threshold: float | None) -> None:
+    if tiled := [task.name for task in pipeline.tasks if task.tiling]:
         raise LynxError(
             f"{', '.join(tiled)} cannot be exported: a graph takes one look at an image, and a task that was "
             "learned on tiles needs many. Choose the others with --task."
         )
+    module = _Graph(networks, pipeline, threshold).eval()
     log.info("Tracing the network, which takes about a minute.")
-    _ = ensemble.rules  # worked out now, so that the graph holds their result and not the work
-    size = detector.identity.preprocessing.size
+    size = networks.proposer.identity.preprocessing.size
     graph = traced(
-        _Graph(detector, ensemble, threshold).eval(),
+        module,
         [torch.zeros(size, size, 3, dtype=torch.uint8)],
         inputs=["image"],
         outputs=["boxes", "scores", "classes"],
-        metadata={"classes": json.dumps(ensemble.classes)},
+        metadata={"classes": json.dumps(pipeline.classes)},
     )
     write_atomically(out, graph)

@@ -31,7 +31,7 @@ def check_image(content: bytes, limits: Limits) -> None:
     if not _KNOWN_FORMAT.match(content):
         raise Refusal(415, f"These bytes are no image in one of the formats {', '.join(_SIGNATURES)}.")
     try:
-        width, height, _ = read_header(content)  # type: ignore[arg-type]
+        width, height, _ = read_header(content)
     except LynxError as error:
         raise Refusal(422, str(error)) from None
     if width * height > limits.pixels:

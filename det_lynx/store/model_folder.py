@@ -18,10 +18,10 @@ from det_lynx.backbones.hub import same_base
 from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import ClassifierSettings, LearnConfig
 from det_lynx.data.paths import folded
-from det_lynx.detectors.base_file import BaseFile, find_base_file
 from det_lynx.errors import LynxError
 from det_lynx.files import PARTIAL_PREFIX, write_atomically
 from det_lynx.progress import log
+from det_lynx.proposers.base_file import BaseFile, find_base_file
 from det_lynx.store.task_file import FORMAT_VERSION, ClassifierInfo, TaskFile, TaskInfo, refuse_newer_format
 
 SUFFIX = ".safetensors"
@@ -82,12 +82,29 @@ class ModelFolder:
             self.refuse_other_base(info.base, f"The task {info.name!r}")
             if self.exists() and self.classifier() != classifier:
                 raise LynxError(f"The task {info.name!r} has another method or adapter than {self.path}.")
+            self._refuse_other_verifier(info)
             if base_file and not (self.path / info.base.name).exists():
                 write_atomically(self.path / info.base.name, base_file.content)
             if not self.exists():
                 manifest = _Manifest(format_version=FORMAT_VERSION, base=info.base, classifier=classifier)
                 text = manifest.model_dump_json(indent=2, exclude=None if classifier else {"classifier"})
                 write_atomically(self._manifest, text + "\n")
+
+    def _refuse_other_verifier(self, info: TaskInfo | ClassifierInfo) -> None:
+        if not (isinstance(info, TaskInfo) and info.verifier):
+            return
+        for name in set(self.names()) - {self._find(info.name)}:
+            try:
+                own = self.read(name).info.verifier
+            except LynxError:  # a damaged task needs nothing
+                continue
+            if own and not same_base(own.base, info.verifier.base):
+                raise LynxError(
+                    f"The task {info.name!r} needs the verifier {info.verifier.base}, "
+                    f"but {self.path} has {own.base}."
+                )
+            if own:
+                return
 
     def task_path(self, name: str) -> Path:
         return self.path / "tasks" / f"{name}{SUFFIX}"

@@ -15,8 +15,10 @@ from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import ClassifierSettings, Settings, TailSettings, describe_problems
 from det_lynx.data.tiles import Tiling
 from det_lynx.errors import LynxError
+from det_lynx.store.migration import migrated
+from det_lynx.verifier.calibration import Calibration
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CLASSES = 2000
 MAX_FILE_BYTES = 2**30
 
@@ -30,6 +32,8 @@ class TaskInfo(TailSettings):
     prompts: tuple[str, ...]  # the text that each class started from
     thresholds: tuple[Annotated[float, Field(ge=0, le=1)], ...]
     tiling: Tiling | None = None
+    verifier: Calibration | None = None
+    sketch: tuple[str, ...] = ()  # of the training images. Format version 1 has none.
 
     @model_validator(mode="after")
     def _one_threshold_a_class(self) -> Self:
@@ -50,6 +54,8 @@ class ClassifierInfo(Settings):
 
 @dataclass(frozen=True)
 class TaskFile[Info: (TaskInfo, ClassifierInfo) = TaskInfo]:
+    """A task's facts and its learned values."""
+
     info: Info
     tensors: dict[str, np.ndarray]
 
@@ -78,8 +84,9 @@ class TaskFile[Info: (TaskInfo, ClassifierInfo) = TaskInfo]:
                 tensors = {name: stored.get_tensor(name).copy() for name in stored.keys()}  # noqa: SIM118
             if header["sha256"] != _checksum(header["info"], tensors):
                 raise LynxError(f"The task file {path} is damaged: its checksum does not match.")
-            kind: Any = ClassifierInfo if "settings" in header["info"] else TaskInfo
-            return TaskFile(kind.model_validate(header["info"]), tensors)
+            info, tensors = migrated(header["format_version"], header["info"], tensors)
+            kind: Any = ClassifierInfo if "settings" in info else TaskInfo
+            return TaskFile(kind.model_validate(info), tensors)
         except ValidationError as error:
             raise LynxError(f"The task file {path} is damaged: {describe_problems(error)}") from error
         except (SafetensorError, KeyError, TypeError, ValueError, RecursionError) as error:

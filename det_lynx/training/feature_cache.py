@@ -9,6 +9,7 @@ from contextlib import suppress
 from itertools import batched, groupby
 from pathlib import Path
 
+from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from det_lynx.backbones.identity import Pixels
@@ -35,6 +36,7 @@ class FeatureCache:
         self._folder = cache_folder("features")
         self._opened = time.time()
         self._seen: dict[View, tuple[Path, Objects]] = {}
+        self._checked: dict[Path, int] = {}
         entries = []
         for path in self._folder.iterdir():
             with suppress(FileNotFoundError):  # another run shares the folder
@@ -62,6 +64,11 @@ class FeatureCache:
             features = self._load(path) or self._compute([(path, pixels)])[0]
         return features, self._seen[view][1]
 
+    def pixels(self, view: View) -> Pixels:
+        """What the trunk saw."""
+        [(_, pixels)] = self._render([view])
+        return pixels
+
     def _render(self, views: Sequence[View]) -> Iterator[tuple[Path, Pixels]]:
         for sample, its_views in groupby(views, lambda view: view.sample):
             image = load_image(sample.path)
@@ -75,11 +82,19 @@ class FeatureCache:
                 yield path, pixels
 
     def _load(self, path: Path) -> Features | None:
-        if (content := read_entry(path)) is None:  # never written, evicted or damaged
+        try:
+            # Training reads an entry many times, so its checksum is checked only when the file has changed.
+            checked = self._checked.get(path) == path.stat().st_ctime_ns
+            if (content := read_entry(path, checked=checked)) is None:
+                return None
+            if not checked:
+                os.utime(path)
+                self._checked[path] = path.stat().st_ctime_ns
+            features = {
+                name: one.to(self._source.runtime.device) for name, one in load(bytes(content)).items()
+            }
+        except (OSError, SafetensorError):  # never written, evicted or damaged
             return None
-        with suppress(OSError):
-            os.utime(path)
-        features = {name: one.to(self._source.runtime.device) for name, one in load(bytes(content)).items()}
         return features if self._needs <= features.keys() else None
 
     def _compute(self, batch: Sequence[tuple[Path, Pixels]]) -> list[Features]:

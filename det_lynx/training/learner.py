@@ -2,64 +2,67 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
-from det_lynx.config import LearnConfig, TrainSettings, prompt_for
+from det_lynx.config import LearnConfig, prompt_for
 from det_lynx.data.augment import View
 from det_lynx.data.records import Sample
-from det_lynx.data.tiles import choose_tiling, objects_in, windows
-from det_lynx.detectors.protocol import Detector, Example, Target
+from det_lynx.data.sketch import sketch
+from det_lynx.data.tiles import choose_tiling
 from det_lynx.errors import LynxError
 from det_lynx.evaluation.ap import mean_ap
+from det_lynx.inference.merge import merged
+from det_lynx.inference.networks import Networks
 from det_lynx.inference.tasks import Task
-from det_lynx.progress import log
+from det_lynx.progress import log, stop_if_cancelled, track
+from det_lynx.proposers.protocol import OpenVocabulary, Proposals, Trainer
 from det_lynx.randomness import Seeded, seed_of
 from det_lynx.store.task_file import TaskFile, TaskInfo
-from det_lynx.training import loop
+from det_lynx.training import calibration, folds, loop, schedule
+from det_lynx.training.calibration import HeldOut
+from det_lynx.training.examples import Examples
 from det_lynx.training.feature_cache import FeatureCache
-from det_lynx.training.learnable import check_learnable, count_boxes
+from det_lynx.training.interpolation import SHARES, Interpolation
+from det_lynx.training.learnable import check_learnable, count_boxes, say_what_few_boxes_give_away
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
-from det_lynx.training.thresholds import USUAL, choose_threshold
+from det_lynx.training.thresholds import choose_threshold
 
-# Augmented views cost a trunk pass each, and pay where classes are new to the base and have few boxes.
-AUGMENTED_FROM_NOVELTY, WANTED_BOXES, MOST_VARIANTS, MOST_VIEWS = 0.5, 900, 8, 600
-EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base knows nothing of
-LEAST_NOVELTY = 0.1
-BASE_WORTH_VIEWS = 60  # what the base knows of a familiar class weighs as much as this many images
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance
+INTERPOLATION_VIEWS = 120  # for time: each share is tried on them
 
 
-class Examples:
-    """A task's training views, each read from the cache when it is asked for."""
+@dataclass(frozen=True)
+class _Job:
+    """What all the tails of one task share."""
 
-    def __init__(self, views: Sequence[View], classes: Sequence[str], cache: FeatureCache) -> None:
-        self._views, self._cache = views, cache
-        self._index_of = {name: index for index, name in enumerate(classes)}
+    name: str
+    classes: Sequence[str]
+    prompts: Sequence[str]
+    novelty: float
+    variants: int
+    steps: int
+    start: TaskFile | None
 
-    def drawn(self, indices: Sequence[int], *seeds: int) -> list[Example]:
-        return [self[at]._replace(seed=seed_of(at, seeds)) for at in indices]
 
-    def __getitem__(self, index: int) -> Example:
-        features, objects = self._cache[self._views[index]]
-        # The one gate between labels and the loss: every other class's objects are background.
-        objects = objects.only(self._index_of)
-        classes = torch.tensor([self._index_of[label] for label in objects.labels], dtype=torch.long)
-        parts = (objects.boxes, classes, objects.ignored, objects.crowd)
-        device = next(iter(features.values())).device
-        return Example(features, Target(*(torch.as_tensor(part, device=device) for part in parts)))
+class _Trained(NamedTuple):
+    trainer: Trainer
+    interpolation: Interpolation
 
 
 class Learner:
+    """Trains a tail on all the images, and one without each fold, on whose proposals the rest is chosen."""
+
     def __init__(
-        self, detector: Detector, config: LearnConfig, cache: FeatureCache, processes: Processes
+        self, networks: Networks, config: LearnConfig, cache: FeatureCache, processes: Processes
     ) -> None:
-        self._detector, self._config, self._cache, self._processes = detector, config, cache, processes
+        self._networks, self._config, self._cache, self._processes = networks, config, cache, processes
 
     def learn(
         self,
@@ -73,115 +76,169 @@ class Learner:
     ) -> TaskFile:
         """Learn `classes` from all of `samples`. The adapters begin neutral, or as those of `start`."""
         check_learnable(classes, samples)
-        config, settings = self._config, self._config.train
-        tiling = choose_tiling([sample.only(classes) for sample in samples]) if settings.tiles else None
+        config, proposer = self._config, self._networks.proposer
+        describer = self._networks.describer() if config.verifier.enabled else None
+        tiling = choose_tiling([sample.only(classes) for sample in samples]) if config.train.tiles else None
         if tiling:
             log.info("%s: the objects are small or many, so it works on tiles of %d px.", name, tiling.size)
-        plain = [
-            View(sample, window, tiling) for sample in samples for window in windows(*sample.size, tiling)
-        ]
+        groups = folds.by_rarest_class(samples, classes)
+        plain, places = folds.views_of(samples, tiling), folds.places(groups)
         self._fill(plain, f"{name}: trunk")
-        prompts = {label: prompt_for(label, config.prompts) for label in classes}
-        scorer = Scorer(samples, self._cache, self._processes)
-        novelty = settings.novelty
-        if novelty == "auto" and not self._detector.knows_words:
-            novelty = 1
-        elif novelty == "auto":
-            # Where the base is already good, the gradient is mostly noise, and following it far does harm.
-            base = replace(
-                Task.zero_shot(self._detector, name, prompts), tiling=tiling, vote=config.head.vote
+        job = self._plan(name, classes, samples, plain, start)
+        self._fill(self._augmented(plain, job), f"{name}: trunk, augmented")
+
+        whole = self._train(job, plain, job.steps, "training", checkpoint, on_step)
+        chosen = folds.enough(folds.views_of(folds.in_turn(groups), tiling), classes)
+        held_out = self._cross_validate(job, plain, chosen, places, whole)
+        verifier, scores = None, [one.candidates.scores for one in held_out]
+        if describer:
+            say_what_few_boxes_give_away(classes, samples)
+            verifier, scores = calibration.verified(
+                held_out,
+                classes,
+                places=places,
+                describer=describer,
+                cache=self._cache,
+                processes=self._processes,
+                description=f"{name}: verifier",
             )
-            known = mean_ap(scorer.curves(scorer.score([base], f"{name}: zero-shot"), classes)) or 0
-            novelty = max(1 - known / 100, LEAST_NOVELTY)
-        counts = count_boxes(samples)
-        variants = _variants(len(plain), fmean(counts[label] for label in classes), settings, novelty)
-        views = [
-            replace(view, variant=variant, mirror=settings.mirror and variant > 0)
-            for view in plain
-            for variant in range(variants)
-        ]
-        self._fill(views, f"{name}: trunk, augmented")
-        examples = Examples(views, classes, self._cache)
-        # A few images that all show the class teach "the main thing in the picture". The base knows better.
-        pull = (1 - novelty) * BASE_WORTH_VIEWS / (BASE_WORTH_VIEWS + len(plain))
-        novelty = max(novelty * (1 - pull), min(novelty, LEAST_NOVELTY))
-
-        # Seeded by the classes, so that a task does not depend on what was learned before it.
-        seed = seed_of(config.seed, list(classes))
-        with Seeded(seed):
-            tail = self._detector.new_tail(list(prompts.values()), config)
-        if start:
-            tail.load_adapters(start.tensors)
-        representatives = [index * variants for index in _representatives(plain, classes)]
-        tail.prepare((examples[index] for index in representatives), novelty)
-
-        objects_a_view = fmean(
-            len(objects_in(view.sample.only(classes), view.window, tiling)) for view in views
+        curves = calibration.curves(held_out, scores, classes)
+        stop_if_cancelled()
+        values = proposer.finish(whole.trainer, len(classes), config) | (
+            verifier.values() if verifier else {}
         )
-        # A constant divisor: one that followed each batch would weigh the objects of sparse images most.
-        objects_a_batch = settings.batch_size * max(1, objects_a_view)
-        loop.train(
-            groups=[(members, rate * novelty) for members, rate in tail.parameter_groups(settings)],
-            loss_of=lambda batch, step: (
-                tail.loss(examples.drawn(batch, seed, step), settings) / objects_a_batch
-            ),
-            batch_order=loop.shuffled_batches(len(views), settings.batch_size, seed),
-            steps=_steps(len(plain), settings, novelty),
-            processes=self._processes,
-            description=f"{name}: training",
-            checkpoint=checkpoint,
-            on_step=on_step,
-        )
-        tail.conclude((examples[index] for index in representatives), pull)
-        refuse_infinities(tail.values(), name)
-        values = self._detector.finish(tail, len(classes), config)
         info = TaskInfo(
             adapter=config.adapter,
             head=config.head,
             name=name,
-            base=self._detector.identity,
+            base=proposer.identity,
             classes=tuple(classes),
-            prompts=tuple(prompts.values()),
-            thresholds=(USUAL,) * len(classes),
+            prompts=tuple(job.prompts),
+            thresholds=tuple(choose_threshold(curves[label]) for label in classes),
             tiling=tiling,
+            sketch=sketch(samples),
+            verifier=verifier.calibration if verifier else None,
         )
-        return self._with_thresholds(TaskFile(info, values), scorer)
+        return TaskFile(info, values)
+
+    def _plan(
+        self,
+        name: str,
+        classes: Sequence[str],
+        samples: Sequence[Sample],
+        plain: Sequence[View],
+        start: TaskFile | None,
+    ) -> _Job:
+        settings, proposer = self._config.train, self._networks.proposer
+        prompts = {label: prompt_for(label, self._config.prompts) for label in classes}
+        novelty = 1 if settings.novelty == "auto" else settings.novelty
+        if settings.novelty == "auto" and isinstance(proposer, OpenVocabulary):
+            # Where the base is already good, the gradient is mostly noise, and following it far does harm.
+            base = replace(Task.zero_shot(proposer, name, prompts), tiling=plain[0].tiling)
+            scorer = Scorer(samples, self._networks, self._cache, self._processes)
+            known = mean_ap(scorer.curves(scorer.score([base], f"{name}: zero-shot"), classes)) or 0
+            novelty = max(1 - known / 100, schedule.LEAST_NOVELTY)
+        counts = count_boxes(samples)
+        variants = schedule.variants(len(plain), fmean(counts[label] for label in classes), settings, novelty)
+        steps = schedule.steps(len(plain), settings, novelty)
+        return _Job(name, classes, list(prompts.values()), novelty, variants, steps, start)
+
+    def _augmented(self, plain: Sequence[View], job: _Job) -> list[View]:
+        return [
+            replace(view, variant=variant, mirror=self._config.train.mirror and variant > 0)
+            for view in plain
+            for variant in range(job.variants)
+        ]
 
     def _fill(self, views: Sequence[View], description: str) -> None:
         self._cache.fill(self._processes.share(views), description)
         self._processes.gather([])  # on one machine, the others' features are now in the cache too
 
-    def _with_thresholds(self, file: TaskFile, scorer: Scorer) -> TaskFile:
-        """Chosen for the task as it is stored, since storing rounds its values."""
-        task = Task.load(self._detector, file)
-        curves = scorer.curves(scorer.score([task], f"{task.name}: thresholds"), task.classes)
-        thresholds = tuple(choose_threshold(curves[name]) for name in task.classes)
-        return replace(file, info=file.info.model_copy(update={"thresholds": thresholds}))
+    def _train(
+        self,
+        job: _Job,
+        plain: Sequence[View],
+        steps: int,
+        stage: str,
+        checkpoint: Path | None = None,
+        on_step: Callable[[Mapping[str, float]], None] | None = None,
+    ) -> _Trained:
+        settings, views, examples = (
+            self._config.train,
+            self._augmented(plain, job),
+            Examples(job.classes, self._cache),
+        )
+        # Seeded by the classes, so that a task does not depend on what was learned before it.
+        seed = seed_of(self._config.seed, list(job.classes))
+        with Seeded(seed):
+            trainer = self._networks.proposer.trainer(job.prompts, self._config)
+        if job.start:
+            trainer.load_adapters(job.start.tensors)
+        trainer.prepare(examples.each(plain[:: math.ceil(len(plain) / STATISTICS_VIEWS)]))
+        # A constant divisor: one that followed each batch would weigh the objects of sparse images most.
+        objects_a_batch = settings.batch_size * max(
+            1, fmean(len(folds.objects_of(view, job.classes)) for view in plain)
+        )
+        groups = [(members, rate * job.novelty) for members, rate in trainer.parameter_groups(settings)]
+        interpolation = Interpolation([parameter for members, _ in groups for parameter in members])
+        loop.train(
+            groups=groups,
+            loss_of=lambda batch, step: (
+                trainer.loss(examples.drawn(views, batch, seed, step), settings) / objects_a_batch
+            ),
+            batch_order=loop.shuffled_batches(len(views), settings.batch_size, seed),
+            steps=steps,
+            processes=self._processes,
+            description=f"{job.name}: {stage}",
+            checkpoint=checkpoint,
+            on_step=on_step,
+        )
+        refuse_infinities(trainer.values(), job.name)
+        return _Trained(trainer, interpolation)
 
+    def _cross_validate(
+        self,
+        job: _Job,
+        plain: Sequence[View],
+        chosen: Sequence[View],
+        places: Mapping[Sample, int],
+        whole: _Trained,
+    ) -> list[HeldOut]:
+        """Choose how far all the tails go back to the base, and give their candidates in the `chosen` views.
 
-def _variants(plain_views: int, boxes_a_class: float, settings: TrainSettings, novelty: float) -> int:
-    if settings.views != "auto":
-        return settings.views
-    if novelty < AUGMENTED_FROM_NOVELTY:
-        return 1
-    return max(1, min(math.ceil(WANTED_BOXES / boxes_a_class), MOST_VARIANTS, MOST_VIEWS // plain_views))
+        With one fold nothing is chosen, and the candidates are those of the tail that saw the views.
+        """
+        count, trained = min(self._config.train.folds, len(places)), []
+        for fold in range(count):
+            rest = [view for view in plain if places[view.sample] % count != fold]
+            steps = round(job.steps * len(rest) / len(plain))
+            trained.append(self._train(job, rest, steps, f"fold {fold + 1} of {count}") if rest else whole)
 
+        def held_out(views: Sequence[View], share: float) -> list[HeldOut]:
+            for one in (whole, *trained):
+                one.interpolation.go_back(share)
+            own = track(self._processes.share(views), f"{job.name}: proposing")
+            found = [self._proposed(trained[places[view.sample] % count], view, job.classes) for view in own]
+            # A view that came from another process is a copy, which neither the cache nor `places` knows.
+            return [
+                one._replace(view=view)
+                for one, view in zip(self._processes.gather(found), views, strict=True)
+            ]
 
-def _representatives(views: Sequence[View], classes: Sequence[str]) -> list[int]:
-    """The indices of enough views for the task's statistics, with every class among them."""
-    first: dict[str, int] = {}
-    for index, view in enumerate(views):
-        for label in view.sample.objects.labels:
-            first.setdefault(label, index)
-    spread = range(0, len(views), math.ceil(len(views) / STATISTICS_VIEWS))
-    return sorted({*spread, *(first[label] for label in classes)})
+        def map50(share: float) -> float:
+            found = held_out(chosen[:INTERPOLATION_VIEWS], share)
+            return (
+                mean_ap(calibration.curves(found, [one.candidates.scores for one in found], job.classes)) or 0
+            )
 
+        has_choice = count > 1 and isinstance(self._networks.proposer, OpenVocabulary)
+        return held_out(chosen, max(SHARES, key=map50) if has_choice else 0)
 
-def _steps(plain_views: int, settings: TrainSettings, novelty: float) -> int:
-    if settings.steps != "auto":
-        return settings.steps
-    steps = min(max(EPOCHS * plain_views / settings.batch_size, FEWEST_STEPS), MOST_STEPS)
-    return round(steps * math.sqrt(novelty))
+    @torch.no_grad()
+    def _proposed(self, trained: _Trained, view: View, classes: Sequence[str]) -> HeldOut:
+        features, truth = self._cache[view]
+        proposals = Proposals(*(part.cpu() for part in trained.trainer.tail.propose(features)))
+        return HeldOut.of(view, merged(proposals), truth, classes)
 
 
 def refuse_infinities(values: dict[str, np.ndarray], name: str) -> None:

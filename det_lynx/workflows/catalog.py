@@ -8,18 +8,18 @@ from pathlib import Path
 from det_lynx.cache import cache_folder
 from det_lynx.data.records import Sample
 from det_lynx.data.splits import images_of, named_tasks
-from det_lynx.detectors.bases import require_detectron2
 from det_lynx.evaluation.coco import coco_truth
 from det_lynx.files import write_atomically
-from det_lynx.workflows.datasets import open_with_validation, verified_split
+from det_lynx.proposers.bases import require_detectron2
+from det_lynx.workflows.datasets import open_for_learning, verified_split
 
 
 def register_tasks(data: Path, name: str, tasks: str | list[list[str]]) -> list[str]:
     """Each task trains on its own images and labels, and is scored on all images for every class so far."""
     require_detectron2()
-    from det_lynx.detectors.faster_rcnn.catalog import Split, register
+    from det_lynx.proposers.faster_rcnn.catalog import Split, register
 
-    dataset = open_with_validation(data)
+    dataset = open_for_learning(data)
     training, validation = (verified_split(dataset, split) for split in ("train", "val"))
     lessons = named_tasks(dataset.classes, tasks)
     classes = list(dict.fromkeys(label for own in lessons.values() for label in own))

@@ -9,6 +9,7 @@ from det_lynx.data.formats.layout import split_called, split_of_root
 from det_lynx.data.formats.opening import open_dataset, verify_images
 from det_lynx.data.formats.parsing import to_class_name
 from det_lynx.data.records import Dataset, Sample
+from det_lynx.data.sketch import marks
 from det_lynx.data.splits import SPLIT_SEED, cut_tasks, with_validation
 from det_lynx.data.summary import Summary, summarise
 from det_lynx.data.tiles import Tiling, choose_tiling
@@ -39,13 +40,21 @@ def open_for_learning(path: Path) -> Dataset:
     return _with_notes(with_validation(open_dataset(path), SPLIT_SEED))
 
 
-def open_with_validation(path: Path) -> Dataset:
-    """The data set with a "val" split to score. A validation or test split named directly is all of it."""
+def open_with_validation(path: Path, learned: Sequence[Sequence[str]] = ()) -> Dataset:
+    """The data set with a "val" split to score.
+
+    That is all of it if it is a validation or test split, or if it has one split and no image of the sketches
+    of what each task `learned` from.
+    """
     dataset = open_dataset(path)
     (name, samples), *others = dataset.splits.items()
     own = split_of_root(dataset.root) if name == "train" else name
     if not others and own in ("val", "test"):
         dataset = replace(dataset, splits={"val": samples, own: samples})
+    elif not others and learned and all(learned):
+        verify_images(samples)
+        if set().union(*learned).isdisjoint(marks(samples)):
+            dataset = replace(dataset, splits={"val": samples, name: samples})
     return _with_notes(with_validation(dataset, SPLIT_SEED))
 
 

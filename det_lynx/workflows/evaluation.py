@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from det_lynx.data.records import Sample
-from det_lynx.detectors.protocol import Detector
 from det_lynx.evaluation.results import Pass, Stage, summarise_run, write_results
+from det_lynx.inference.networks import Networks
 from det_lynx.inference.tasks import Task
 from det_lynx.progress import log
+from det_lynx.proposers.protocol import OpenVocabulary
 from det_lynx.reporting.report import write_report
 from det_lynx.training.feature_cache import FeatureCache
 from det_lynx.training.processes import Processes
@@ -16,22 +17,23 @@ from det_lynx.training.scoring import Scorer
 
 
 def evaluate(
-    detector: Detector,
+    networks: Networks,
     tasks: Sequence[Task],
     samples: Sequence[Sample],
     out: Path,
     cache_gb: float,
     about: dict[str, Any],
 ) -> dict[str, Any]:
-    processes = Processes(detector.runtime)
-    cache = FeatureCache(detector, frozenset().union(*(task.tail.needs for task in tasks)), cache_gb)
-    stage = Scorer(samples, cache, processes).score(tasks, "Scoring")
-    return report(out, detector, tasks, [stage], samples, cache, processes, about)
+    proposer = networks.proposer
+    processes = Processes(proposer.runtime)
+    cache = FeatureCache(proposer, frozenset().union(*(task.tail.needs for task in tasks)), cache_gb)
+    stage = Scorer(samples, networks, cache, processes).score(tasks, "Scoring")
+    return report(out, networks, tasks, [stage], samples, cache, processes, about)
 
 
 def report(
     out: Path,
-    detector: Detector,
+    networks: Networks,
     tasks: Sequence[Task],
     stages: Sequence[Stage],
     samples: Sequence[Sample],
@@ -40,10 +42,10 @@ def report(
     about: dict[str, Any],
 ) -> dict[str, Any]:
     """Score any zero-shot base, write the report and result files, and return `metrics.json`."""
-    zero_shot = None
-    if detector.knows_words:
-        twins = [Task.zero_shot(detector, task.name, task.prompts) for task in tasks]
-        untrained = Scorer(samples, cache, processes).score(twins, "Zero-shot")
+    zero_shot, proposer = None, networks.proposer
+    if isinstance(proposer, OpenVocabulary):
+        twins = [Task.zero_shot(proposer, task.name, task.prompts) for task in tasks]
+        untrained = Scorer(samples, networks, cache, processes).score(twins, "Zero-shot")
         zero_shot = Pass(untrained.task_free, untrained.localisation)
     if not processes.is_main:
         return processes.from_main({})
@@ -54,7 +56,7 @@ def report(
         stages=stages,
         zero_shot=zero_shot,
         about=about
-        | {"images": len(samples), "base": str(detector.identity), "runtime": str(detector.runtime)},
+        | {"images": len(samples), "base": str(proposer.identity), "runtime": str(proposer.runtime)},
     )
     thresholds: dict[str, float] = {}
     for task in tasks:

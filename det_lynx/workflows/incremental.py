@@ -12,14 +12,14 @@ from det_lynx.data.provided.download import fetch_voc2012
 from det_lynx.data.provided.synthetic import generate_demo
 from det_lynx.data.records import Sample
 from det_lynx.data.splits import images_of, named_tasks
-from det_lynx.detectors.bases import open_detector
-from det_lynx.detectors.protocol import Detector
 from det_lynx.evaluation.ap import mean_ap
 from det_lynx.evaluation.results import Stage
 from det_lynx.files import write_atomically
 from det_lynx.hardware import Runtime
+from det_lynx.inference.networks import Networks
 from det_lynx.inference.tasks import Task
 from det_lynx.progress import log
+from det_lynx.proposers.bases import open_proposer
 from det_lynx.reporting.tables import percent
 from det_lynx.store.run_folder import RunFolder
 from det_lynx.store.task_file import TaskFile
@@ -28,7 +28,7 @@ from det_lynx.training.learnable import check_learnable
 from det_lynx.training.learner import Learner
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
-from det_lynx.workflows.datasets import DATASETS, open_with_validation, verified_split
+from det_lynx.workflows.datasets import DATASETS, open_for_learning, verified_split
 from det_lynx.workflows.evaluation import report
 
 
@@ -38,7 +38,7 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
     runtime = Runtime.choose(config.runtime)
     processes = Processes(runtime)
     root = config.data.root or processes.in_turn(lambda: _provide(config.data))
-    dataset = open_with_validation(root)
+    dataset = open_for_learning(root)
     training, validation = (verified_split(dataset, split) for split in ("train", config.data.split))
     lessons = named_tasks(dataset.classes, config.data.tasks)
     for classes in lessons.values():
@@ -52,9 +52,10 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
             )
         resumed = processes.is_main and folder.learned(next(iter(lessons))).exists()
         learned = processes.from_main(folder.model.base_file() if resumed else None)
-        detector = open_detector(config, runtime, learned=learned)
-        cache = FeatureCache(detector, detector.needs(config), config.runtime.cache_gb)
-        run = _Run(config, detector, folder, cache, processes, validation)
+        proposer = open_proposer(config, runtime, learned=learned)
+        networks = Networks(proposer, config.verifier)
+        cache = FeatureCache(proposer, proposer.needs(config), config.runtime.cache_gb)
+        run = _Run(config, networks, folder, cache, processes, validation)
         stages = []
         for count, (name, classes) in enumerate(lessons.items(), 1):
             run.learn(name, classes, images_of(classes, training, config.data.images_per_class, config.seed))
@@ -69,22 +70,22 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
             "seconds_to_learn_and_score": round(time.monotonic() - started),
         }
         tasks = list(run.tasks.values())
-        return report(folder.path, detector, tasks, stages, validation, cache, processes, about)
+        return report(folder.path, networks, tasks, stages, validation, cache, processes, about)
 
 
 class _Run:
     def __init__(
         self,
         config: RunConfig,
-        detector: Detector,
+        networks: Networks,
         folder: RunFolder,
         cache: FeatureCache,
         processes: Processes,
         validation: Sequence[Sample],
     ) -> None:
-        self._config, self._detector, self._folder, self._processes = config, detector, folder, processes
-        self._learner = Learner(detector, config, cache, processes)
-        self._scorer = Scorer(validation, cache, processes, remember=True)
+        self._config, self._networks, self._folder, self._processes = config, networks, folder, processes
+        self._learner = Learner(networks, config, cache, processes)
+        self._scorer = Scorer(validation, networks, cache, processes, remember=True)
         self._learned: list[TaskFile] = []
         self.tasks: dict[bytes, Task] = {}  # as last scored, by the content of their files
 
@@ -104,7 +105,7 @@ class _Run:
             )
         self._learned.append(file)
         if main:
-            self._folder.model.prepare_for(file.info, self._detector.base_file)
+            self._folder.model.prepare_for(file.info, self._networks.proposer.base_file)
             write_atomically(kept, file.to_bytes())
             for task in self._learned if shared else [file]:
                 self._folder.model.add(replace(task, tensors=task.tensors | file.adapters), replace=True)
@@ -116,7 +117,7 @@ class _Run:
         unchanged = {} if afresh else self.tasks
         files = {file.to_bytes(): file for file in stored}
         self.tasks = {
-            key: unchanged.get(key) or Task.load(self._detector, file) for key, file in files.items()
+            key: unchanged.get(key) or Task.load(self._networks, file) for key, file in files.items()
         }
         stage = self._scorer.score(list(self.tasks.values()), "Scoring")
 

@@ -6,11 +6,13 @@ from pathlib import Path
 from textwrap import shorten
 
 from det_lynx.config import LearnConfig
+from det_lynx.data.paths import folded
 from det_lynx.data.tiles import Tiling
-from det_lynx.detectors.protocol import Detector
 from det_lynx.evaluation.ap import mean_of_known
+from det_lynx.inference.networks import Networks
 from det_lynx.inference.tasks import Task
-from det_lynx.progress import log
+from det_lynx.progress import log, stop_if_cancelled
+from det_lynx.proposers.protocol import OpenVocabulary
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.training.feature_cache import FeatureCache
 from det_lynx.training.learnable import count_boxes
@@ -40,6 +42,8 @@ class ClassOutcome:
 
 @dataclass(frozen=True)
 class Lesson:
+    """What `learn` saved, and how each class scores before and after."""
+
     name: str
     path: Path  # the task file
     classes: list[ClassOutcome]
@@ -56,7 +60,7 @@ class Lesson:
 
 def teach(
     folder: ModelFolder,
-    detector: Detector,
+    networks: Networks,
     earlier: Sequence[Task],
     material: Material,
     *,
@@ -65,26 +69,30 @@ def teach(
     replace: bool,
 ) -> Lesson:
     classes, validation = material.classes, material.validation
-    earlier = [task for task in earlier if set(task.classes) & set(classes)]
-    processes = Processes(detector.runtime)
-    needs = detector.needs(config).union(*(task.tail.needs for task in earlier))
-    cache = FeatureCache(detector, needs, config.runtime.cache_gb)
+    proposer = networks.proposer
+    processes = Processes(proposer.runtime)
+    needs = proposer.needs(config).union(*(task.tail.needs for task in earlier))
+    cache = FeatureCache(proposer, needs, config.runtime.cache_gb)
     log.info("%s: learning %s from %d images.", name, shorten(", ".join(classes), 80), len(material.training))
-    file = Learner(detector, config, cache, processes).learn(name, classes, material.training)
-    path = processes.from_main(
-        folder.add(file, detector.base_file, replace=replace) if processes.is_main else folder.path
-    )
+    file = Learner(networks, config, cache, processes).learn(name, classes, material.training)
 
-    learned = Task.load(detector, file)
+    learned = Task.load(networks, file)
     known = {label for task in earlier for label in task.classes}
     unknown = {label: prompt for label, prompt in learned.prompts.items() if label not in known}
     before = [
         *earlier,
-        *([Task.zero_shot(detector, "", unknown)] if unknown and detector.knows_words else []),
+        *(
+            [Task.zero_shot(proposer, "", unknown)]
+            if unknown and isinstance(proposer, OpenVocabulary)
+            else []
+        ),
     ]
-    after = [learned, *(task for task in earlier if task.name != path.stem)]
-    scorer = Scorer(validation, cache, processes)
-    old, new = (scorer.curves(scorer.score(tasks, f"{name}: scoring"), classes) for tasks in (before, after))
+    after = [learned, *(task for task in earlier if folded(task.name) != folded(name))]
+    scorer = Scorer(validation, networks, cache, processes)
+    old, new = (
+        scorer.curves(scorer.score(tasks, f"{name}: scoring"), classes) if tasks else {}
+        for tasks in (before, after)
+    )
     counts = count_boxes(material.training)
     aps_before = {label: old[label].ap for task in before for label in task.classes if label in old}
     outcomes = [
@@ -93,4 +101,8 @@ def teach(
         )
         for label, threshold in learned.thresholds.items()
     ]
+    stop_if_cancelled()
+    path = processes.from_main(
+        folder.add(file, proposer.base_file, replace=replace) if processes.is_main else folder.path
+    )
     return Lesson(name, path, outcomes, file.info.tiling)

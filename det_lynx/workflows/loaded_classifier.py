@@ -11,7 +11,7 @@ from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
 from det_lynx.progress import track
 from det_lynx.store.model_folder import ModelFolder
-from det_lynx.workflows.outputs import Found
+from det_lynx.workflows.findings import Found
 
 
 class LoadedClassifier:

@@ -12,7 +12,6 @@ from det_lynx.data.paths import absolute
 from det_lynx.data.records import Sample
 from det_lynx.errors import LynxError
 from det_lynx.workflows.findings import Finding
-from det_lynx.workflows.findings import Found as Found
 from det_lynx.workflows.result import Result
 from det_lynx.workflows.rows import ROW_FORMATS
 

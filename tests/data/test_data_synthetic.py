@@ -5,8 +5,8 @@ import pytest
 from label_fixtures import contents
 
 from det_lynx.data.formats.opening import open_dataset
-from det_lynx.data.formats.parts import PARTS, draw_part
 from det_lynx.data.provided import synthetic
+from det_lynx.data.provided.parts import PARTS, draw_part
 from det_lynx.data.provided.synthetic import generate_demo
 from det_lynx.errors import LynxError
 

@@ -17,6 +17,7 @@ from det_lynx.cli import main
         ("export {model} --out o.onnx runtime.precision=int8", "graph is fp32"),
         ("predict {model} {data} --prompt photo.png", "'photo.png' is a file's name"),
         ("export {model} --out o.onnx --prompt clips/a.MP4", "is a file's name"),
+        ("learn m {data} --name t head.gate=false", "head.gate went away.*Delete the key"),
         ("learn m {data} --name t prompts.red=red.jpg", "is a file's name"),
         ("learn m {data} --name t prompts.rde=cherry", "prompts.rde names none of the classes"),
     ],

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import tiny
 
 from det_lynx import Model
 
@@ -49,3 +50,11 @@ def test_learning_gives_the_peer_its_time(rows_of, squares, arguments):
     *_, peer = rows
     assert float(rows["det-lynx"][1]) > 80
     assert int(peer.split()[-2]) > 0
+
+
+def test_domains_and_few_images(rows_of, taught, settings, squares, tmp_path, monkeypatch):
+    night = tiny.make_dataset(tmp_path / "night", ["blue"], val=2, background=(200, 10, 60))
+    assert len(rows_of("domains.py", taught, squares, night, "--altered=2")[squares.name]) == 3
+    monkeypatch.setattr("det_lynx.Model", lambda path: Model(path, settings))
+    before, after, _ = rows_of("few_images.py", tmp_path, squares, "--images=8", "--draws=1")[squares.name]
+    assert float(after) > float(before) + 30

@@ -27,7 +27,7 @@ def test_flipped_bits_in_every_entry_change_nothing(taught, settings, squares, t
 
     metrics, found = results("before")
     entries = list(tmp_path.glob("cache/*/*"))
-    assert {"compiled", "factors", "features", "fingerprints", "text"} <= {one.parent.name for one in entries}
+    assert {"compiled", "factors", "features", "digests", "words"} <= {one.parent.name for one in entries}
     for path in entries:
         flip_bits(path)
     metrics_after, found_after = results("after")
@@ -43,3 +43,8 @@ def test_an_entry_of_the_wrong_length_is_computed_again(damage):
     [path] = cache_folder("some").iterdir()
     path.write_bytes(damage(path.read_bytes()))
     assert cached("some", "key", lambda: b"third") == b"third"
+
+
+def test_a_folder_with_a_limit_stops_growing():
+    assert [cached("some", key, lambda: b"fresh", most=2) for key in range(4)] == [b"fresh"] * 4
+    assert len(list(cache_folder("some").iterdir())) == 2

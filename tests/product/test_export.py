@@ -1,6 +1,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,14 +16,14 @@ from det_lynx.store.task_file import TaskFile
 
 @pytest.fixture(scope="module")
 def several(tmp_path_factory, taught, settings, squares):
-    """Tasks of three shapes, with rivals, a shared class and a foreign domain, and images of both domains."""
+    """Tasks of three shapes, a shared class and a foreign domain, and images of both domains."""
     folder = tmp_path_factory.mktemp("several")
     night = tiny.make_dataset(folder / "night", ["blue"], background=(200, 10, 60))
     model = Model(shutil.copytree(taught, folder / "model"), settings)
     deeper = {"adapter.blocks": 2, "adapter.layers": "all", "adapter.kind": "lora", "train.novelty": 0.8}
     model.learn(squares, name="mixed", classes=["red", "green"], settings=deeper)
     model.learn(night, name="night", settings={"adapter.kind": "none"})
-    assert "rivals.prompts" in TaskFile.read(model.path / "tasks/mixed.safetensors").tensors
+    model.add_task(Path(__file__).parent / "stored/version-1-several-tasks/model/tasks/cool.safetensors")
     paths = [*sorted(squares.glob("val/*.png")), *sorted(night.glob("val/*.png"))[:3]]
     return model, [*map(Image.open, paths), Image.new("RGB", (96, 96), "grey")]
 
@@ -42,9 +43,10 @@ def test_onnx_runtime_gives_the_boxes_of_predict(several, tmp_path, options):
     assert sum(len(result.objects) for result in results) >= 8
     for image, result in zip(images, results, strict=True):
         boxes, scores, numbers = session.run(None, {"image": np.asarray(image)})
-        assert tuple(classes[number] for number in numbers) == result.objects.labels
-        np.testing.assert_allclose(boxes * 96, result.objects.boxes, atol=0.1)
+        assert len(boxes) == len(result.objects)
         np.testing.assert_allclose(scores, result.objects.scores, atol=3e-3)
+        for box, number in zip(boxes * 96, numbers, strict=True):  # near ties may change places
+            assert np.abs(result.objects.only([classes[number]]).boxes - box).max(axis=1).min() < 0.1
 
 
 def test_a_tiled_task_is_refused(model, tmp_path):

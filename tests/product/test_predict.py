@@ -13,8 +13,9 @@ from torchvision.ops import batched_nms
 from det_lynx import LynxError
 from det_lynx.data.formats.opening import open_dataset
 from det_lynx.data.media.video import Video, video_writer
-from det_lynx.detectors.protocol import Prediction
-from det_lynx.inference.selection import select, suppress
+from det_lynx.inference.merge import merged
+from det_lynx.inference.suppression import detections_of, unsuppressed
+from det_lynx.proposers.protocol import Proposals
 
 
 @pytest.fixture
@@ -129,21 +130,17 @@ def test_suppression_is_torchvisions_per_class_nms(seed, count, classes):
         torch.cat([corners, corners + 0.3 + torch.rand(count, 2) / 5], 1),
         torch.randint(classes, (count,)),
     )
-    assert suppress(boxes, scores, labels).tolist() == batched_nms(boxes, scores, labels, 0.5).tolist()
+    assert unsuppressed(boxes, scores, labels).tolist() == batched_nms(boxes, scores, labels, 0.5).tolist()
 
 
 @pytest.mark.parametrize(("score", "kept"), [(0.9, 400), (0.1, 100)])
 def test_the_cap_on_boxes_drops_only_faint_ones(score, kept):
     corners = torch.cartesian_prod(*[torch.arange(20) / 20] * 2)
-    prediction = Prediction(
-        torch.cat([corners, corners + 0.04], 1), torch.full((400, 1), score), torch.arange(400)
-    )
-    assert len(select(prediction, torch.tensor([0.5]), vote=True)[0]) == kept
+    candidates = Proposals(torch.cat([corners, corners + 0.04], 1), torch.full((400, 1), score))
+    assert len(detections_of(candidates, torch.zeros(1), torch.tensor([0.5])).boxes) == kept
 
 
-@pytest.mark.parametrize(("vote", "right", "score"), [(False, 0.5, 0.9), (True, 0.525, 0.93)])
-def test_overlapping_boxes_vote_by_their_scores(vote, right, score):
-    boxes = torch.tensor([[0, 0, 0.5, 0.5], [0, 0, 0.6, 0.5]])
-    prediction = Prediction(boxes, torch.tensor([[0.9], [0.3]]), torch.arange(2))
-    found, scores, _ = select(prediction, torch.tensor([0.5]), vote=vote)
-    torch.testing.assert_close((found, scores), (torch.tensor([[0, 0, right, 0.5]]), torch.tensor([score])))
+def test_boxes_on_one_object_become_one_candidate():
+    boxes = torch.tensor([[0, 0, 0.6, 0.5], [0, 0, 0.5, 0.5], [0.5, 0.5, 1, 1]])
+    found = merged(Proposals(boxes, torch.tensor([[0.3, 0.2], [0.9, 0], [0, 0.4]])))
+    torch.testing.assert_close(found, Proposals(boxes[1:], torch.tensor([[0.93, 0.2], [0, 0.4]])))

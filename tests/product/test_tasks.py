@@ -10,12 +10,12 @@ import tiny
 import torch
 from PIL import Image
 from safetensors.numpy import save_file
+from sklearn.datasets import load_sample_image
 
 from det_lynx import LynxError, Model
 from det_lynx.data.boxes import iou
 from det_lynx.data.formats.opening import open_dataset
 from det_lynx.data.tiles import Tiling
-from det_lynx.inference.gate import Gate
 from det_lynx.inference.tasks import Task
 from det_lynx.store import task_file
 from det_lynx.store.task_file import TaskFile
@@ -40,11 +40,13 @@ def test_default_thresholds_give_the_true_objects(model, squares):
 
 
 def test_raw_outputs_are_bit_identical_after_later_tasks_train(model, squares):
-    detector, image = model._loaded.detector(), Image.open(squares / "val/val0.png")
+    proposer, image = model._loaded.networks().proposer, Image.open(squares / "val/val0.png")
 
     def raw():
-        task = Task.load(detector, TaskFile.read(model.path / "tasks/warm.safetensors"))
-        return task.run(detector.trunk([detector.identity.preprocessing.pixels(image)], task.tail.needs)[0])
+        task = Task.load(model._loaded.networks(), TaskFile.read(model.path / "tasks/warm.safetensors"))
+        return task.propose(
+            proposer.trunk([proposer.identity.preprocessing.pixels(image)], task.tail.needs)[0]
+        )
 
     before = raw()
     for kind in ("spectral", "lora", "full"):
@@ -83,20 +85,15 @@ def test_a_class_taught_twice_is_one_class_and_others_keep_their_boxes(model, sq
     assert iou(result.objects.boxes, result.objects.boxes).min() > 0.5
 
 
-def test_a_task_gives_way_on_another_tasks_domain_only(model, squares, tmp_path):
-    night = tiny.make_dataset(tmp_path / "night", ["blue"], background=(200, 10, 60))
-    own, foreign = (everything(model, data / "val") for data in (squares, night))
-    model.learn(night, name="night")
-
-    def warm(results):
-        return [
-            replace(one, objects=one.objects.take(one.objects.scores > 0.2).only(["red", "yellow"]))
-            for one in results
-        ]
-
-    assert sum(len(one.objects) for one in warm(foreign)) > 0
-    assert sum(len(one.objects) for one in warm(everything(model, night / "val"))) == 0
-    assert tiny.same(warm(everything(model, squares / "val")), warm(own))
+def test_with_the_real_verifier_a_lone_task_is_quiet_on_foreign_images(settings, tmp_path):
+    data = tiny.make_dataset(tmp_path / "data", ["red"], train=8, val=2, per_image=1)
+    model = Model(tmp_path / "model", {key: settings[key] for key in settings if key != "verifier.base"})
+    model.learn(data, name="verified")
+    model.learn(data, name="bare", settings={"verifier.enabled": False})
+    foreign = load_sample_image("flower.jpg")
+    assert len(model.predict(foreign, tasks="bare")[0].objects) > 0
+    assert len(model.predict(foreign, tasks="verified")[0].objects) == 0
+    assert [one.objects.labels for one in model.predict(data / "val", tasks="verified")] == [("red",)] * 2
 
 
 def test_images_with_no_object_teach_what_to_ignore(settings, tmp_path):
@@ -212,9 +209,9 @@ def test_files_that_are_no_task_of_this_model_are_refused(model, squares, settin
         Model(model.path, other).predict(squares / "val")
 
     with monkeypatch.context() as patch:
-        patch.setattr(task_file, "FORMAT_VERSION", 2)
+        patch.setattr(task_file, "FORMAT_VERSION", 3)
         (tmp_path / "newer.safetensors").write_bytes(TaskFile.read(foreign).to_bytes())
-    with pytest.raises(LynxError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(LynxError, match=r"format version 3.*Upgrade"):
         model.add_task(tmp_path / "newer.safetensors")
 
 
@@ -236,18 +233,30 @@ def test_predict_at_threshold_0_gives_what_evaluate_scores(model, squares, tmp_p
     )
 
 
-def test_a_class_does_not_give_way_to_a_task_with_a_kindred_class(model, tmp_path):
-    night = tiny.make_dataset(tmp_path / "night", ["red"], background=(200, 10, 60))
-    model.learn(night, name="night")
-    [warm, other] = model._loaded.ensemble(["warm", "night"]).tasks
-    detector = model._loaded.detector()
-    features = detector.trunk(
-        [detector.identity.preprocessing.pixels(Image.open(night / "val/val0.png"))], warm.tail.needs
-    )[0]
-    before = warm.run(features)
-    after = Gate([warm, other])({warm: before}, features)[warm]
-    assert torch.equal(after.scores[:, 0], before.scores[:, 0])
-    assert after.scores[:, 1].sum() < before.scores[:, 1].sum()
+def test_a_task_needs_the_verifier_that_it_was_learned_with(model, settings, squares, tmp_path):
+    other = settings | {
+        "verifier.base": str(tiny.make_vit(tmp_path / "vit", 1, patch_size=4)),
+        "train.steps": 1,
+    }
+    foreign = Model(tmp_path / "other", other).learn(squares, name="foreign").path
+    for attempt in (
+        lambda: model.add_task(foreign),
+        lambda: Model(model.path, other).predict(squares / "val"),
+    ):
+        with pytest.raises(LynxError, match="needs the verifier"):
+            attempt()
+    del other["verifier.base"]
+    Model(model.path, other).learn(squares, name="later")
+    assert len({task.verifier.base for task in model.tasks()}) == 1
+
+
+def test_without_a_verifier_a_task_stores_none_and_others_leave_it_alone(model, squares):
+    lesson = model.learn(squares, name="plain", classes="blue", settings={"verifier.enabled": False})
+    assert not [name for name in TaskFile.read(lesson.path).tensors if name.startswith("verifier")]
+    together = [
+        replace(one, objects=one.objects.only(["blue"])) for one in everything(model, squares / "val")
+    ]
+    assert tiny.same(together, everything(model, squares / "val", tasks="plain"))
 
 
 def test_a_task_learned_in_bf16_works_in_fp32(settings, squares, tmp_path):
@@ -255,3 +264,12 @@ def test_a_task_learned_in_bf16_works_in_fp32(settings, squares, tmp_path):
     metrics = Model(tmp_path / "model", settings).evaluate(squares, out=tmp_path / "report")
     assert lesson.map50 > 80
     assert metrics["task_free"]["map50"] == pytest.approx(lesson.map50, abs=2)
+
+
+def test_evaluate_scores_all_of_an_unsplit_folder_unless_a_task_learned_from_it(model, squares, tmp_path):
+    def scored(split):
+        folder = shutil.copytree(squares / split, tmp_path / f"{split}-copy" / "photos")
+        return model.evaluate(folder, out=folder.with_name("report"))["about"]["images"]
+
+    assert scored("val") == 8
+    assert scored("train") < 16 / 2

@@ -1,48 +1,39 @@
-import logging
+import os
 import re
-import signal
 import socket
+import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-from server_kit import PATIENCE, assert_answers, photo_in, wait_until
+from server_kit import PATIENCE, assert_answers, photo_in
 
 from det_lynx.cli import main
 
 pytestmark = pytest.mark.usefixtures("own_logging")
 
 
-def test_it_serves_on_loopback_keeps_its_token_and_stops_cleanly(
-    model, runtime_arguments, squares, monkeypatch, capsys, caplog
-):
-    token, photo, said = "k3pt-qu1et", photo_in(squares), []
-    monkeypatch.setenv("DET_LYNX_TOKEN", token)
-    caplog.set_level(logging.INFO, "uvicorn")
-
-    def has_spoken():
-        said.extend(capsys.readouterr())
-        return "Ready" in "".join(said)
-
-    def call_and_stop():
-        wait_until(has_spoken)
+def test_it_serves_on_loopback_keeps_its_token_and_stops_cleanly(model, runtime_arguments, squares):
+    token, photo = "k3pt-qu1et", photo_in(squares)
+    command = [sys.executable, "-m", "det_lynx", "serve", model.path, "--port=0", *runtime_arguments]
+    environment = os.environ | {"DET_LYNX_TOKEN": token}
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as server:
         try:
-            url = re.search(r"Ready at (http://127\.0\.0\.1:\d+)", "".join(said))[1]
+            ready = server.stdout.readline()
+            url = re.search(r"Ready at (http://127\.0\.0\.1:\d+)", ready)[1]
             with httpx2.Client(base_url=url, trust_env=False, timeout=PATIENCE) as client:
                 assert client.post(f"/v1/detect?token={token}", content=photo).status_code == 401
-                return client.post("/v1/detect", content=photo, headers={"Authorization": f"Bearer {token}"})
+                answer = client.post(
+                    "/v1/detect", content=photo, headers={"Authorization": f"Bearer {token}"}
+                )
         finally:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
-
-    [expected] = model.predict(photo)
-    with ThreadPoolExecutor(1) as pool, pytest.raises(SystemExit, match=r"^0$"):
-        answer = pool.submit(call_and_stop)
-        main(["serve", str(model.path), "--port=0", *runtime_arguments])
-    assert_answers(answer.result(), expected)
-    assert "Finished server process" in caplog.text
-    assert token not in "".join([*said, *capsys.readouterr(), caplog.text])
+            server.terminate()
+        said = server.communicate(timeout=PATIENCE)
+    assert server.returncode == 0
+    assert_answers(answer, model.predict(photo)[0])
+    assert token not in "".join([ready, *said])
 
 
 @pytest.mark.parametrize(

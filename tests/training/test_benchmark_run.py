@@ -13,7 +13,7 @@ import torch
 from det_lynx import LynxError, Model
 from det_lynx.config import RunConfig
 from det_lynx.config_files import load_config
-from det_lynx.detectors.owlvit.tail import OwlVitTail
+from det_lynx.proposers.owlvit.trainer import OwlVitTrainer
 from det_lynx.store.task_file import TaskFile
 
 ROOT = Path(__file__).parents[2]
@@ -164,11 +164,12 @@ def test_forgetting_shows_when_tasks_share_an_adapter(recipe, tmp_path):
     "config", sorted(path.relative_to(ROOT / "configs") for path in DETECTION_CONFIGS), ids=str
 )
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
-def test_every_shipped_config_trains(config, precision, base, squares, tmp_path, monkeypatch, request):
+def test_every_shipped_config_trains(config, precision, settings, squares, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     blocks = min(2, load_config(RunConfig, (), file=config).adapter.blocks)
     small = {
-        "base": str(base),
+        "base": settings["base"],
+        "verifier.base": settings["verifier.base"],
         "data.root": squares,
         "data.tasks": [["red"], ["blue"]],
         "adapter.blocks": blocks,
@@ -181,8 +182,8 @@ def test_every_shipped_config_trains(config, precision, base, squares, tmp_path,
 
 
 def test_a_loss_that_is_not_finite_is_explained(recipe, tmp_path, monkeypatch):
-    loss = OwlVitTail.loss
-    monkeypatch.setattr(OwlVitTail, "loss", lambda *arguments: loss(*arguments) * torch.nan)
+    loss = OwlVitTrainer.loss
+    monkeypatch.setattr(OwlVitTrainer, "loss", lambda *arguments: loss(*arguments) * torch.nan)
     with pytest.raises(LynxError, match="not finite at step 1"):
         Model.train("demo.yaml", recipe | {"output": tmp_path})
 

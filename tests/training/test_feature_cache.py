@@ -11,7 +11,7 @@ from det_lynx.cache import cache_folder
 from det_lynx.config import LearnConfig
 from det_lynx.data.augment import View
 from det_lynx.data.formats.opening import open_dataset
-from det_lynx.detectors.bases import open_detector
+from det_lynx.proposers.bases import open_proposer
 from det_lynx.training.feature_cache import FeatureCache
 
 
@@ -27,17 +27,17 @@ def views(squares, tmp_path):
 
 
 @pytest.fixture
-def passes(detector, monkeypatch):
+def passes(proposer, monkeypatch):
     """Every image that the trunk is run on."""
-    seen, trunk = [], type(detector).trunk
+    seen, trunk = [], type(proposer).trunk
     monkeypatch.setattr(
-        type(detector), "trunk", lambda self, views, needs: seen.extend(views) or trunk(self, views, needs)
+        type(proposer), "trunk", lambda self, views, needs: seen.extend(views) or trunk(self, views, needs)
     )
     return seen
 
 
-def filled(detector, views, max_gb=1):
-    cache = FeatureCache(detector, detector.needs(LearnConfig()), max_gb)
+def filled(proposer, views, max_gb=1):
+    cache = FeatureCache(proposer, proposer.needs(LearnConfig()), max_gb)
     cache.fill(views, "")
     return cache
 
@@ -66,34 +66,34 @@ def test_the_trunk_runs_once_an_image_for_all_tasks(tmp_path, settings, squares,
     assert len(passes) == 16 + 8
 
 
-def test_an_edited_image_is_not_stale_even_with_its_old_date(detector, views):
-    before = filled(detector, views)[views[0]][0]["embeddings"]
+def test_an_edited_image_is_not_stale_even_with_its_old_date(proposer, views):
+    before = filled(proposer, views)[views[0]][0]["embeddings"]
     path, status = views[0].sample.path, views[0].sample.path.stat()
     Image.open(path).rotate(180).save(path)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert not torch.equal(filled(detector, views)[views[0]][0]["embeddings"], before)
+    assert not torch.equal(filled(proposer, views)[views[0]][0]["embeddings"], before)
 
 
-def test_another_precision_has_entries_of_its_own(base, detector, views, passes):
-    filled(detector, views)
-    filled(open_detector(LearnConfig(base=str(base)), replace(detector.runtime, precision="bf16")), views)
+def test_another_precision_has_entries_of_its_own(base, proposer, views, passes):
+    filled(proposer, views)
+    filled(open_proposer(LearnConfig(base=str(base)), replace(proposer.runtime, precision="bf16")), views)
     assert len(passes) == 2 * len(views)
 
 
-def test_a_damaged_entry_is_recomputed(detector, views):
-    cache = filled(detector, views[:1])
+def test_a_damaged_entry_is_recomputed(proposer, views):
+    cache = filled(proposer, views[:1])
     before = cache[views[0]][0]["boxes"].clone()
     next(cache_folder("features").iterdir()).write_bytes(b"damaged")
     assert torch.equal(cache[views[0]][0]["boxes"], before)
 
 
-def test_the_cap_holds_and_an_older_run_gives_way(detector, views, passes):
-    filled(detector, views[:1])
+def test_the_cap_holds_and_an_older_run_gives_way(proposer, views, passes):
+    filled(proposer, views[:1])
     cap = 4.5 * bytes_used()
-    filled(detector, views[:4], cap / 1e9)
+    filled(proposer, views[:4], cap / 1e9)
     for path in cache_folder("features").iterdir():
         os.utime(path, (0, 0))
-    cache = filled(detector, views[4:], cap / 1e9)
+    cache = filled(proposer, views[4:], cap / 1e9)
     passes.clear()
     for view in views[4:]:
         cache[view]

@@ -72,7 +72,7 @@ def load_image(source: Path | str | Encoded | Image.Image | np.ndarray) -> Image
         return _upright_rgb(source, _turn(source))
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path | Encoded) -> Header:
     """The size that `load_image` gives, found without decoding."""
     with _opened(path) as (image, _):
         sideways = _orientation(image) >= 5

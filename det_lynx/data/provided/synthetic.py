@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image, ImageFilter, ImageOps
 
 from det_lynx.data.formats.convert import convert_dataset
-from det_lynx.data.formats.parts import PARTS, draw_part
 from det_lynx.data.formats.writers import writing_to
+from det_lynx.data.provided.parts import PARTS, draw_part
 from det_lynx.data.records import Dataset, Floats, Objects, Sample
 from det_lynx.errors import LynxError
 from det_lynx.files import write_atomically

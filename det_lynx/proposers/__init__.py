@@ -1,0 +1,1 @@
+"""Networks that propose boxes with class scores: a frozen trunk, and a small tail for each task."""

@@ -1,0 +1,69 @@
+"""What a Faster R-CNN tail learns, and from which losses."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import torch
+from detectron2.structures import Boxes, Instances, pairwise_ioa, pairwise_iou
+from detectron2.utils.events import EventStorage
+from torch import Tensor, nn
+
+from det_lynx.adapters.adapt import adapter_rates
+from det_lynx.config import TrainSettings
+from det_lynx.proposers.faster_rcnn.jitter import jitter
+from det_lynx.proposers.faster_rcnn.tail import OWN_ROWS, FasterRcnnTail
+from det_lynx.proposers.protocol import Example, Target
+from det_lynx.randomness import Seeded
+from det_lynx.tensors import Values, as_stored, load_into
+
+ROW_PACE = 0.1  # of train.query_rate, which suits vectors of unit length: rows read ones of unit variance
+
+
+class FasterRcnnTrainer:
+    """Cross-entropy and GIoU in both stages, on a jittered grid of tokens."""
+
+    def __init__(self, tail: FasterRcnnTail) -> None:
+        self.tail = tail
+
+    def prepare(self, examples: Iterable[Example]) -> None:
+        """Nothing is taken from the data."""
+
+    def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
+        def rate(name: str) -> float:
+            if name.startswith(("rows.", *(f"adapted.{rows}." for rows in OWN_ROWS))):
+                return ROW_PACE * settings.query_rate
+            return adapter_rates(settings).get(name.rpartition(".")[2], settings.body_rate)
+
+        return [([parameter], rate(name)) for name, parameter in self.tail.learned().items()]
+
+    def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
+        losses = []
+        for example, patches in zip(batch, self.tail.patches([one.features for one in batch]), strict=True):
+            with Seeded(example.seed), EventStorage():
+                try:
+                    losses += self._losses(*jitter(patches, example.target, mirror=settings.mirror))
+                except (FloatingPointError, AssertionError):  # how Detectron2 meets boxes that are not finite
+                    return patches.sum() * torch.nan + self.tail.heads.rows.cls_score.bias.sum()
+        return torch.stack(losses).sum()
+
+    def values(self) -> dict[str, np.ndarray]:
+        return as_stored(self.tail.learned())
+
+    def load_adapters(self, values: Values) -> None:
+        load_into(
+            {name: one for name, one in self.tail.learned().items() if name.startswith("adapted.")}, values
+        )
+
+    def _losses(self, patches: Tensor, target: Target) -> list[Tensor]:
+        tail = self.tail
+        levels = tail.levels(patches)
+        true, [size] = Boxes(target.boxes * tail.side), tail.canvas.image_sizes
+        objects = Instances(size, gt_boxes=true, gt_classes=target.classes, crowd=target.crowd)
+        [proposals], first = tail.body.rpn.train()(tail.canvas, levels, [objects])
+        # Detectron2 would take an ignored object for background, so no region on one is drawn.
+        regions = proposals.proposal_boxes
+        overlaps = pairwise_ioa(true, regions).where(target.crowd[:, None], pairwise_iou(true, regions))
+        ignored, hit = ((overlaps[which] > 0.5).any(dim=0) for which in (target.ignored, ~target.ignored))
+        drawn = tail.heads.label_and_sample_proposals([proposals[hit | ~ignored]], [objects[~target.ignored]])
+        second = tail.heads.rows.losses(tail.heads(levels, patches, drawn[0].proposal_boxes), drawn)
+        return [*first.values(), *second.values()]

@@ -1,0 +1,1 @@
+"""Naming each candidate from a frozen network's description of its crop, by statistics that add up."""
