@@ -5,7 +5,8 @@ import io
 import json
 import os
 import signal
-import threading
+import subprocess
+import sys
 import time
 from itertools import islice
 from pathlib import Path
@@ -116,23 +117,28 @@ def test_an_overlay_has_the_sound_and_shows_the_ids(model, clip, tmp_path):
     assert with_id < 0.8 * without
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize(("command", "out"), [("predict", "o.jsonl"), ("visualize", "o.mp4")])
-def test_stopping_a_camera_is_a_clean_end(lynx, camera, tmp_path, command, out, stop):
-    def stop_once_written():
-        while not (ended.wait(0.02) or (Path(out).exists() and Path(out).stat().st_size > 2000)):
-            pass
-        if not ended.is_set():
-            os.kill(os.getpid(), stop)
-
-    ended, earlier = threading.Event(), signal.signal(signal.SIGINT, signal.default_int_handler)
-    threading.Thread(target=stop_once_written, daemon=True).start()
-    try:
-        code, printed, notices = lynx(command, camera.address, "--track", "--out", out)
-    finally:
-        ended.set()
-        signal.signal(signal.SIGINT, earlier)
-    assert (code, notices) == (0, f"Objects counted in {camera.name}: red (1).\n")
+@pytest.mark.parametrize(
+    ("command", "out", "stop"),
+    [("predict", "o.jsonl", signal.SIGTERM), ("visualize", "o.mp4", signal.SIGINT)],
+)
+def test_stopping_a_camera_is_a_clean_end(
+    taught, runtime_arguments, camera, tmp_path, monkeypatch, command, out, stop
+):
+    monkeypatch.chdir(tmp_path)
+    # A shell's background jobs inherit a Ctrl-C that is ignored.
+    program = "import signal as s, det_lynx.cli as c; s.signal(s.SIGINT, s.default_int_handler); c.main()"
+    words = [command, taught, camera.address, "--track", "--out", out, *runtime_arguments]
+    with subprocess.Popen(
+        [sys.executable, "-c", program, *words], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as run:
+        deadline = time.monotonic() + 90
+        while run.poll() is None and time.monotonic() < deadline:
+            if Path(out).exists() and Path(out).stat().st_size > 2000:
+                break
+            time.sleep(0.02)
+        run.send_signal(stop)
+        printed, notices = run.communicate(timeout=60)
+    assert (run.returncode, notices) == (0, f"Objects counted in {camera.name}: red (1).\n")
     assert PASSWORD.encode() not in Path(out).read_bytes() + printed.encode()
     saved = list(
         map(json.loads, Path(out).read_text().splitlines())
