@@ -1,68 +1,41 @@
-"""The command line: it parses arguments, calls `Model` and prints. Imports wait, so that help is instant."""
+"""The commands that learn, predict, score and convert."""
 
 import csv
-import io
-import logging
 import os
 import re
-import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, redirect_stdout, suppress
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Argument, Context, Exit, Option, Typer
+from typer import Context, Option, Typer
 
 import det_lynx
-from det_lynx.data.extras import needing_extra
-from det_lynx.data.media.addresses import masked
+from det_lynx.cli.arguments import (
+    DataPath,
+    ModelPath,
+    Overwrite,
+    Prompts,
+    Replace,
+    Settings,
+    SourceName,
+    TaskNames,
+    Threshold,
+    Track,
+    open_model,
+    stopping_is_success,
+)
 from det_lynx.errors import LynxError
 
 if TYPE_CHECKING:
     from det_lynx.data.media.sources import Input
     from det_lynx.workflows.result import Result
 
-app = Typer(
-    help="Teach an object detector new classes from a few images, without changing what it has learned.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-tasks_app = Typer(help="List, add and remove a model's tasks.", no_args_is_help=True)
-app.add_typer(tasks_app, name="tasks")
+app = Typer()
 
 Format = Literal["coco", "voc", "yolo"]
 ResultFormat = Literal["coco", "voc", "yolo", "jsonl", "csv", "mot"]
-ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
-DataPath = Annotated[Path, Argument(metavar="DATA", help="A data set: a folder, a zip or a label file.")]
-SourceName = Annotated[
-    str,
-    Argument(metavar="SOURCE", help="Images or videos, a folder, a webcam's number or an rtsp:// address."),
-]
-Settings = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Config keys to change.")]
-TaskNames = Annotated[list[str] | None, Option("--task", help="Run this task only. May be repeated.")]
-Prompts = Annotated[list[str] | None, Option("--prompt", help="Also find this, unlearned. May be repeated.")]
-Threshold = Annotated[float | None, Option(help="The lowest score kept, in place of each class's own.")]
-Track = Annotated[bool, Option("--track", help="Give each object in a video an id, and count them.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that is already there.")]
-Replace = Annotated[bool, Option("--replace", help="Replace a task of the same name.")]
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"det-lynx {version('det-lynx')}")
-        raise Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
-) -> None:
-    pass
 
 
 @app.command()
@@ -109,7 +82,7 @@ def predict(
 
     sources, settings = _sources_and_settings(source, settings or [], context.obj)
     out = None if out == Path("-") else out
-    results = _open(model, settings, "predict").stream(
+    results = open_model(model, settings, "predict").stream(
         sources,
         tasks=tasks or (),
         prompts=prompts or (),
@@ -139,7 +112,7 @@ def visualize(
 ) -> None:
     """Draw the boxes on images, videos or a camera's picture."""
     sources, settings = _sources_and_settings(source, settings or [], context.obj)
-    opened = _open(model, settings, "visualize")
+    opened = open_model(model, settings, "visualize")
     with _until_stopped(sources):
         unreadable = opened.visualize(
             sources,
@@ -167,7 +140,7 @@ def evaluate(
     from det_lynx import printing
 
     printing.show_metrics(
-        _open(model, settings, "evaluate").evaluate(data, out=out, split=split, overwrite=overwrite)
+        open_model(model, settings, "evaluate").evaluate(data, out=out, split=split, overwrite=overwrite)
     )
 
 
@@ -207,30 +180,10 @@ def export(
     overwrite: Overwrite = False,
 ) -> None:
     """Write the base and every task as one ONNX file, which runs without this package."""
-    classes = _open(model, settings, "export").export(
+    classes = open_model(model, settings, "export").export(
         out, tasks=tasks or (), prompts=prompts or (), threshold=threshold, overwrite=overwrite
     )
     print(f"Wrote {out}, which finds {', '.join(classes)}.")
-
-
-@app.command()
-def serve(
-    model: ModelPath,
-    settings: Settings = None,
-    host: Annotated[
-        str, Option(help="The address to listen on. Beyond loopback, give a token.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
-    token: Annotated[str | None, Option(envvar="DET_LYNX_TOKEN", help="What clients must send.")] = None,
-) -> None:
-    """Answer requests for detections over HTTP."""
-    with needing_extra("serve", "The server"):
-        from det_lynx.server.serving import serving
-
-    opened = _open(model, settings, "serve")
-    with _stopping_is_success(), serving(opened, host=host, port=port, token=token) as server:
-        print(f"Ready at {server.url}, with its manual at /docs. Ctrl-C stops it.", flush=True)
-        server.wait()
 
 
 @app.command()
@@ -258,41 +211,6 @@ def convert(
     print(f"Wrote {out}.")
 
 
-@tasks_app.command("list")
-def list_tasks(model: ModelPath) -> None:
-    """Show each task and its classes."""
-    from det_lynx import printing
-
-    printing.show_tasks(det_lynx.Model(model).tasks())
-
-
-@tasks_app.command("add")
-def add_task(
-    model: ModelPath,
-    file: Annotated[Path, Argument(metavar="FILE", help="A file from another model's tasks folder.")],
-    name: Annotated[str | None, Option(help="A name in place of the task's own.")] = None,
-    replace: Replace = False,
-) -> None:
-    """Copy a task file into a model."""
-    added = det_lynx.Model(model).add_task(file, name=name, replace=replace)
-    print(f"Added {added.name}: {', '.join(added.classes)}.")
-
-
-@tasks_app.command("remove")
-def remove_task(model: ModelPath, name: Annotated[str, Argument(metavar="NAME")]) -> None:
-    """Delete a task's file. The other tasks do not change."""
-    det_lynx.Model(model).remove_task(name)
-    print(f"Removed {name}.")
-
-
-def _open(model: Path, settings: list[str] | None, command: str) -> "det_lynx.Model":
-    """For a command that learns nothing."""
-    from det_lynx.config_files import refuse_unused
-
-    refuse_unused(settings or (), command)
-    return det_lynx.Model(model, settings or ())
-
-
 def _sources_and_settings(
     first: str, rest: list[str], addresses: dict[str, str]
 ) -> tuple["Input | list[Input]", list[str]]:
@@ -306,18 +224,7 @@ def _sources_and_settings(
 def _until_stopped(sources: "Input | list[Input]") -> AbstractContextManager[None]:
     from det_lynx.data.media.sources import camera_among
 
-    return _stopping_is_success() if camera_among(sources) else nullcontext()
-
-
-@contextmanager
-def _stopping_is_success() -> Iterator[None]:
-    """A camera or a server has no end but Ctrl-C or a service manager's SIGTERM, so neither is a failure."""
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        with suppress(KeyboardInterrupt):
-            yield
-    finally:
-        signal.signal(signal.SIGTERM, earlier)
+    return stopping_is_success() if camera_among(sources) else nullcontext()
 
 
 def _finish(results: Iterable["Result"], out: Path | None) -> None:
@@ -328,20 +235,3 @@ def _finish(results: Iterable["Result"], out: Path | None) -> None:
         raise LynxError(
             f"{unreadable} of the files could not be read in full. The other results are complete."
         )
-
-
-def main(arguments: Sequence[str] | None = None) -> None:
-    log = logging.getLogger("det_lynx")
-    log.handlers, log.propagate = [logging.StreamHandler()], False
-    speaks = os.environ.get("RANK", "0") == "0"  # of a launcher's processes, only the first
-    log.setLevel(logging.INFO if speaks else logging.ERROR)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a name that cannot be printed must not end a run
-    # Only a source gets its address back, so no message about a misplaced one can repeat its password.
-    words = sys.argv[1:] if arguments is None else arguments
-    addresses = {masked(word): word for word in words if masked(word) != word}
-    try:
-        with redirect_stdout(sys.stdout if speaks else io.StringIO()):
-            app(list(map(masked, words)) if addresses else arguments, prog_name="det-lynx", obj=addresses)
-    except (LynxError, OSError) as error:
-        sys.exit(f"Error: {error}")
