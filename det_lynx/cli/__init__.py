@@ -1,28 +1,21 @@
 """The command line: it parses arguments, calls `Model` and prints. Imports wait, so that help is instant."""
 
-import csv
 import io
 import logging
 import os
-import re
-import signal
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, redirect_stdout, suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Exit, Option, Typer
+from typer import Exit, Option, Typer
 
-import det_lynx
 from det_lynx.cli import commands, serving, tasks
-from det_lynx.data.extras import needing_extra
 from det_lynx.data.media.addresses import masked
 from det_lynx.errors import LynxError
 
 if TYPE_CHECKING:
-    from det_lynx.data.media.sources import Input
-    from det_lynx.workflows.result import Result
+    pass
 
 app = Typer(
     help="Teach an object detector new classes from a few images, without changing what it has learned.",
