@@ -76,7 +76,7 @@ class LoraLearner:
             sample = samples[next(order)[0]]
             true = sample.objects.only(self._classes).scaled(1 / sample.width, 1 / sample.height)
             classes = torch.tensor([self._classes.index(label) for label in true.labels], dtype=torch.long)
-            parts = (true.boxes, classes, true.ignored, true.crowd)
+            parts = (true.boxes, classes, true.ignored, true.crowd, [True] * len(self._classes))
             target = Target(*(torch.as_tensor(part, device=self._runtime.device) for part in parts))
             optimizer.zero_grad()
             detection_loss(*self._run(sample), target, "cross_entropy", l1_weight=1)[0].backward()

@@ -14,6 +14,7 @@ from pathlib import Path
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any, TextIO
 
+from det_lynx.backbones.folders import with_folders
 from det_lynx.config import ClassifyConfig, LearnConfig, RunConfig
 from det_lynx.config_files import Overrides, load_config
 from det_lynx.data.formats.opening import open_dataset
@@ -185,6 +186,7 @@ class Model:
         """
         path = absolute(file)
         task = TaskFile.read(path)
+        task = replace_fields(task, info=with_folders(task.info, path.parent.parent))
         self._folder.refuse_other_base(task.info.base, str(file))
         if isinstance(task.info, ClassifierInfo) and task.info.settings.is_cumulative:
             raise LynxError(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import UTC
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -15,6 +16,7 @@ from rich.text import Text
 from det_lynx.data.records import Repair
 from det_lynx.data.summary import group_repairs
 from det_lynx.reporting.tables import classifier_sheets, in_terminal, percent, results_table
+from det_lynx.store.provenance import Version
 from det_lynx.store.task_file import ClassifierInfo, TaskInfo
 
 if TYPE_CHECKING:
@@ -58,6 +60,30 @@ def show_tasks(tasks: Sequence[TaskInfo | ClassifierInfo]) -> None:
         tiles = f"{tiling.size} px" if tiling else "no"
         rows.append([one.name, ", ".join(one.classes), adapter.kind, adapter.blocks, tiles])
     _show_table(["Task", "Classes", "Adapter", "Blocks", "Tiles"], rows, words=3)
+    for one in tasks:
+        if isinstance(one, TaskInfo) and one.versions:
+            print(one.name, *map(_describe_version, one.versions), sep="\n  ")
+
+
+def _describe_version(version: Version) -> str:
+    text = f"{version.number}. {version.action} {version.time.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
+    text += f" with det-lynx {version.release}"
+    if version.images:
+        text += f", from {counted(version.images, 'image')} and {counted(version.boxes, 'box', 'boxes')}"
+    if score := version.score:
+        text += (
+            f": mAP50 {percent(score.map50)} ({_describe_interval(score.interval)}) on {score.images} images"
+        )
+    settings = " ".join(f"{key}={value}" for key, value in version.settings.items())
+    return f"{text}\n     {settings}" if settings else text
+
+
+def _describe_interval(interval: tuple[float, float]) -> str:
+    return f"95% interval {percent(interval[0])} to {percent(interval[1])}"
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    return f"{count} {one if count == 1 else many or one + 's'}"
 
 
 def show_check(checked: Checked) -> None:

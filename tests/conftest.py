@@ -25,6 +25,7 @@ def pytest_collection_modifyitems(items):
 def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DET_LYNX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("SOURCE_DATE_EPOCH", "1800000000")  # so that equal tasks are equal files
         yield
 
 

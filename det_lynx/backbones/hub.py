@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from det_lynx.backbones.folders import UNNAMED_FOLDER
 from det_lynx.backbones.identity import BaseIdentity, Preprocessing
 from det_lynx.cache import cached
 from det_lynx.errors import LynxError
@@ -52,6 +53,11 @@ def find_checkpoint(name: str, revision: str | None = None, *, key: str = "base"
 
     `key` is the setting that names it.
     """
+    if name == UNNAMED_FOLDER:
+        raise LynxError(
+            "The task was learned on a base in a folder, and a shared file holds no path. "
+            f"With a copy of that base on this machine, add {key}=FOLDER."
+        )
     if (folder := Path(name).expanduser()).is_dir():
         name, revision = str(folder.resolve()), None
     else:

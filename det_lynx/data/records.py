@@ -90,6 +90,7 @@ class Sample:
     width: int
     height: int
     objects: Objects
+    unlabelled: frozenset[str] = frozenset()  # classes that nobody looked for: it is no negative for them
 
     @property
     def size(self) -> tuple[int, int]:

@@ -16,6 +16,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load, save
 
+from det_lynx.backbones.folders import with_folders, without_folders
 from det_lynx.backbones.hub import same_base
 from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import NetworkSettings, Settings
@@ -32,12 +33,12 @@ class BaseInfo(Settings):
 
 @dataclass(frozen=True)
 class BaseFile:
-    info: BaseInfo
+    info: BaseInfo  # as in `content`, but with the backbone's folder where that is known
     content: bytes
 
     @classmethod
     def of(cls, info: BaseInfo, tensors: dict[str, np.ndarray]) -> Self:
-        return cls(info, save(tensors, metadata={"det_lynx_base": info.model_dump_json()}))
+        return cls(info, save(tensors, metadata={"det_lynx_base": without_folders(info).model_dump_json()}))
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -46,7 +47,7 @@ class BaseFile:
         try:
             with safe_open(path, "np") as stored:
                 header = json.loads((stored.metadata() or {})["det_lynx_base"])
-            return cls(BaseInfo.model_validate(header), path.read_bytes())
+            return cls(with_folders(BaseInfo.model_validate(header), path.parent), path.read_bytes())
         except (SafetensorError, KeyError, ValueError, RecursionError) as error:
             raise LynxError(f"{path} is damaged, or is not a base file that this release reads.") from error
 

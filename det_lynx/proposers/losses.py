@@ -37,13 +37,24 @@ def detection_loss(
     counted[rows] = ~target.ignored[objects]
 
     if loss == "cross_entropy":
-        class_loss = F.cross_entropy(with_background(logits), classes, reduction="none")
+        class_loss = partial_cross_entropy(with_background(logits), classes, target.labelled)
     else:
         wanted = F.one_hot(classes, background + 1)[:, :-1].float()
-        class_loss = sigmoid_focal_loss(logits, wanted, alpha=-1, gamma=2).sum(dim=1)
+        known = target.labelled | (classes != background)[:, None]
+        class_loss = (sigmoid_focal_loss(logits, wanted, alpha=-1, gamma=2) * known).sum(dim=1)
     predicted, true = boxes[rows], target.boxes[objects]
     box_loss = generalized_box_iou_loss(predicted, true).sum() + l1_weight * (predicted - true).abs().sum()
     return (class_loss * counted).sum() + box_loss, rows
+
+
+def partial_cross_entropy(logits: Tensor, classes: Tensor, labelled: Tensor) -> Tensor:
+    """(K,) losses of logits (K, C + 1), whose last column is the background.
+
+    What was left as background may as well be of any class that is not `labelled` (C,).
+    """
+    allowed = F.one_hot(classes, logits.shape[1]).bool()
+    allowed[:, :-1] |= allowed[:, -1:] & ~labelled
+    return -logits.log_softmax(dim=1).masked_fill(~allowed, -torch.inf).logsumexp(dim=1)
 
 
 def _inside(boxes: Tensor, regions: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ class Target(NamedTuple):
     classes: Tensor  # (n,)
     ignored: Tensor  # (n,)
     crowd: Tensor  # (n,)
+    labelled: Tensor  # (C,) False for a class that nobody looked for, which may be here with no box
 
 
 class Example(NamedTuple):

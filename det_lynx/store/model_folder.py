@@ -14,6 +14,7 @@ from typing import Any
 from filelock import FileLock
 from pydantic import BaseModel
 
+from det_lynx.backbones.folders import remember_folders, with_folders
 from det_lynx.backbones.hub import same_base
 from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import ClassifierSettings, LearnConfig
@@ -43,7 +44,7 @@ class ModelFolder:
         return self._manifest.is_file()
 
     def base(self) -> BaseIdentity:
-        return self._read_manifest().base
+        return with_folders(self._read_manifest().base, self.path)
 
     def classifier(self) -> ClassifierSettings | None:
         """None for a detector."""
@@ -83,6 +84,9 @@ class ModelFolder:
             if self.exists() and self.classifier() != classifier:
                 raise LynxError(f"The task {info.name!r} has another method or adapter than {self.path}.")
             self._refuse_other_verifier(info)
+            remember_folders(info, self.path)
+            if base_file:
+                remember_folders(base_file.info, self.path)
             if base_file and not (self.path / info.base.name).exists():
                 write_atomically(self.path / info.base.name, base_file.content)
             if not self.exists():
@@ -127,7 +131,7 @@ class ModelFolder:
         task = TaskFile.read(self.task_path(name))
         self.refuse_other_base(task.info.base, str(self.task_path(name)))
         # A file that was renamed or copied in by hand goes by its file name.
-        return replace(task, info=task.info.model_copy(update={"name": name}))
+        return replace(task, info=with_folders(task.info, self.path).model_copy(update={"name": name}))
 
     def readable(self) -> list[TaskFile[Any]]:
         """Every task that opens, with a notice for each that does not."""

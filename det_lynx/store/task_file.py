@@ -11,16 +11,20 @@ from pydantic import Field, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from det_lynx.backbones.folders import without_folders
 from det_lynx.backbones.identity import BaseIdentity
-from det_lynx.config import ClassifierSettings, Settings, TailSettings, describe_problems
+from det_lynx.config import ClassifierSettings, LearnConfig, Settings, TailSettings, describe_problems
 from det_lynx.data.tiles import Tiling
 from det_lynx.errors import LynxError
 from det_lynx.store.migration import migrated
+from det_lynx.store.provenance import Action, Score, Version, bounded
 from det_lynx.verifier.calibration import Calibration
 
 FORMAT_VERSION = 2
 MAX_CLASSES = 2000
 MAX_FILE_BYTES = 2**30
+HEADER_BYTES = 2**14  # room for the record of versions, and for all else that does not grow with the classes
+HEADER_BYTES_A_CLASS = 96  # for its numbers, beside its name and prompt
 
 
 class TaskInfo(TailSettings):
@@ -34,6 +38,20 @@ class TaskInfo(TailSettings):
     tiling: Tiling | None = None
     verifier: Calibration | None = None
     sketch: tuple[str, ...] = ()  # of the training images. Format version 1 has none.
+    versions: tuple[Version, ...] = ()  # oldest first. Format version 1 and benchmark runs record none.
+
+    def with_version(
+        self,
+        action: Action,
+        *,
+        images: int = 0,
+        boxes: int = 0,
+        config: LearnConfig | None = None,
+        score: Score | None = None,
+    ) -> Self:
+        """A copy that records one more version, made now."""
+        new = Version.after(self.versions, action, images=images, boxes=boxes, config=config, score=score)
+        return self.model_copy(update={"versions": bounded([*self.versions, new])})
 
     @model_validator(mode="after")
     def _one_threshold_a_class(self) -> Self:
@@ -65,10 +83,10 @@ class TaskFile[Info: (TaskInfo, ClassifierInfo) = TaskInfo]:
         return {name: tensor for name, tensor in self.tensors.items() if name.startswith("adapted.")}
 
     def to_bytes(self) -> bytes:
-        info = self.info.model_dump(mode="json")
+        info = without_folders(self.info).model_dump(mode="json")
         header = {"format_version": FORMAT_VERSION, "info": info, "sha256": _checksum(info, self.tensors)}
         # One key, because safetensors writes several in a random order and equal tasks should be equal files.
-        return save(self.tensors, metadata={"det_lynx": json.dumps(header)})
+        return save(self.tensors, metadata={"det_lynx": _padded(json.dumps(header), self.info)})
 
     @staticmethod
     def read(path: Path) -> "TaskFile[Any]":
@@ -99,6 +117,19 @@ def refuse_newer_format(version: int, path: Path) -> None:
             f"{path} has format version {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade det-lynx."
         )
+
+
+def _padded(header: str, info: TaskInfo | ClassifierInfo) -> str:
+    """To a length that only the classes decide, so that a file does not grow with its record of versions."""
+    if not (isinstance(info, TaskInfo) and info.versions):
+        return header
+
+    def stored_length(text: str) -> int:
+        return len(json.dumps(text))  # safetensors quotes the JSON once more
+
+    words = stored_length(json.dumps([info.classes, info.prompts]))
+    room = HEADER_BYTES + HEADER_BYTES_A_CLASS * len(info.classes) + words
+    return header + " " * (room - stored_length(header))
 
 
 def _checksum(info: object, tensors: dict[str, np.ndarray]) -> str:

@@ -22,7 +22,8 @@ class Examples:
         # The one gate between labels and the loss: every other class's objects are background.
         objects = objects.only(self._index_of)
         classes = torch.tensor([self._index_of[label] for label in objects.labels], dtype=torch.long)
-        parts = (objects.boxes, classes, objects.ignored, objects.crowd)
+        labelled = [name not in view.sample.unlabelled for name in self._index_of]
+        parts = (objects.boxes, classes, objects.ignored, objects.crowd, labelled)
         device = next(iter(features.values())).device
         return Example(features, Target(*(torch.as_tensor(part, device=device) for part in parts)), seed)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from dataclasses import replace as replace_fields
 from pathlib import Path
 from textwrap import shorten
 
@@ -101,6 +102,9 @@ def teach(
         )
         for label, threshold in learned.thresholds.items()
     ]
+    boxes = sum(counts[label] for label in classes)
+    info = file.info.with_version("learned", images=len(material.training), boxes=boxes, config=config)
+    file = replace_fields(file, info=info)
     stop_if_cancelled()
     path = processes.from_main(
         folder.add(file, proposer.base_file, replace=replace) if processes.is_main else folder.path

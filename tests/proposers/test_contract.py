@@ -168,7 +168,12 @@ def test_the_loss_is_finite_adds_up_and_repeats(model, squares, objects):
     [features] = proposer.trunk([pixels], trainer.tail.needs)
     count = int(objects != "none")
     flags = (torch.full((count,), objects in names) for names in (("ignored", "crowd"), ("crowd",)))
-    target = Target(torch.tensor([[0.3, 0.3, 0.6, 0.6]])[:count], torch.ones(count, dtype=torch.long), *flags)
+    target = Target(
+        torch.tensor([[0.3, 0.3, 0.6, 0.6]])[:count],
+        torch.ones(count, dtype=torch.long),
+        *flags,
+        torch.ones(2, dtype=torch.bool),
+    )
     batch = [Example(features, target, seed) for seed in (1, 2)]
 
     whole = trainer.loss(batch, config.train)

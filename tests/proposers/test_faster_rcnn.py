@@ -66,7 +66,7 @@ def test_jitter_moves_a_box_with_its_tokens(seed, left, top, mirror):
     tokens[top : top + 18, left : left + 12] = 1
     box, no = torch.tensor([[left, top, left + 12, top + 18]]) / 48, torch.tensor([False])
     torch.manual_seed(seed)
-    moved, target = jitter(tokens, Target(box, torch.tensor([0]), no, no), mirror=mirror)
+    moved, target = jitter(tokens, Target(box, torch.tensor([0]), no, no, ~no), mirror=mirror)
     rows, columns, _ = (moved > 0.3).nonzero().T
     if len(target.boxes) and not target.ignored:
         seen = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
@@ -90,7 +90,13 @@ def test_proposals_are_not_taught_that_a_crowd_is_background(model, boxes, crowd
     outputs = []
     tail.body.rpn.rpn_head.register_forward_hook(lambda _, __, output: outputs.append(output))
     flags = torch.tensor(crowd, dtype=torch.bool)
-    target = Target(torch.tensor(boxes).view(-1, 4), torch.zeros(len(crowd), dtype=torch.long), flags, flags)
+    target = Target(
+        torch.tensor(boxes).view(-1, 4),
+        torch.zeros(len(crowd), dtype=torch.long),
+        flags,
+        flags,
+        torch.tensor([True]),
+    )
     torch.manual_seed(0)
     with EventStorage():
         loss = sum(trainer._losses(patches, target))

@@ -32,5 +32,5 @@ def jitter(patches: Tensor, target: Target, *, mirror: bool) -> tuple[Tensor, Ta
     whole = ((target.boxes.view(-1, 2, 2) - corner) / sides).sort(dim=1).values.flatten(1)
     boxes = whole.clamp(0, 1)
     cut = box_area(boxes) < MIN_VISIBLE_SHARE * box_area(whole)
-    target = target._replace(boxes=boxes, ignored=target.ignored | cut)
-    return moved, Target(*(part[box_area(boxes) > 0] for part in target))
+    parts, left = (boxes, target.classes, target.ignored | cut, target.crowd), box_area(boxes) > 0
+    return moved, Target._make([*(part[left] for part in parts), target.labelled])

@@ -12,11 +12,13 @@ from det_lynx.adapters.adapt import adapter_rates
 from det_lynx.config import TrainSettings
 from det_lynx.proposers.faster_rcnn.jitter import jitter
 from det_lynx.proposers.faster_rcnn.tail import OWN_ROWS, FasterRcnnTail
+from det_lynx.proposers.losses import partial_cross_entropy
 from det_lynx.proposers.protocol import Example, Target
 from det_lynx.randomness import Seeded
 from det_lynx.tensors import Values, as_stored, load_into
 
 ROW_PACE = 0.1  # of train.query_rate, which suits vectors of unit length: rows read ones of unit variance
+SUSPECT_SCORE = 0.5  # likelier than not
 
 
 class FasterRcnnTrainer:
@@ -59,11 +61,30 @@ class FasterRcnnTrainer:
         levels = tail.levels(patches)
         true, [size] = Boxes(target.boxes * tail.side), tail.canvas.image_sizes
         objects = Instances(size, gt_boxes=true, gt_classes=target.classes, crowd=target.crowd)
-        [proposals], first = tail.body.rpn.train()(tail.canvas, levels, [objects])
+        known = objects if target.labelled.all() else self._with_suspects(objects, levels, patches, target)
+        [proposals], first = tail.body.rpn.train()(tail.canvas, levels, [known])
         # Detectron2 would take an ignored object for background, so no region on one is drawn.
         regions = proposals.proposal_boxes
         overlaps = pairwise_ioa(true, regions).where(target.crowd[:, None], pairwise_iou(true, regions))
         ignored, hit = ((overlaps[which] > 0.5).any(dim=0) for which in (target.ignored, ~target.ignored))
         drawn = tail.heads.label_and_sample_proposals([proposals[hit | ~ignored]], [objects[~target.ignored]])
-        second = tail.heads.rows.losses(tail.heads(levels, patches, drawn[0].proposal_boxes), drawn)
+        logits, deltas = tail.heads(levels, patches, drawn[0].proposal_boxes)
+        second = tail.heads.rows.losses((logits, deltas), drawn)
+        if len(logits) and not target.labelled.all():
+            second["loss_cls"] = partial_cross_entropy(logits, drawn[0].gt_classes, target.labelled).mean()
         return [*first.values(), *second.values()]
+
+    @torch.no_grad()
+    def _with_suspects(
+        self, objects: Instances, levels: dict[str, Tensor], patches: Tensor, target: Target
+    ) -> Instances:
+        """The true objects, and as crowds the regions that the second stage takes for an unlabelled class.
+
+        The first stage names no class, so it cannot itself tell such an object from background.
+        """
+        regions = self.tail.regions(levels).proposal_boxes
+        scores = self.tail.heads(levels, patches, regions)[0].softmax(dim=1)[:, :-1]
+        boxes = regions[scores[:, ~target.labelled].sum(dim=1) > SUSPECT_SCORE]
+        classes = target.classes.new_zeros(len(boxes))
+        suspects = Instances(objects.image_size, gt_boxes=boxes, gt_classes=classes, crowd=classes == 0)
+        return Instances.cat([objects, suspects])
