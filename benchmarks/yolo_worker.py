@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import cv2
 import torch
+import torchvision  # noqa: F401 (Ultralytics uses its faster NMS only if it is already imported)
 from common import timed
 from torch import Tensor, nn
 from ultralytics import YOLO, settings
