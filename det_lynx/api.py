@@ -10,6 +10,7 @@ from dataclasses import replace as replace_fields
 from functools import partial
 from numbers import Real
 from operator import attrgetter
+from os import PathLike
 from pathlib import Path
 from threading import Event, Lock
 from typing import TYPE_CHECKING, Any, TextIO
@@ -58,17 +59,19 @@ class Model:
 
     def learn(
         self,
-        data: Path | str,
+        data: Path | str | Sequence[Path | str],
         *,
         name: str,
+        val: Path | str | None = None,
         classes: Names | None = None,
         settings: Overrides = (),
         replace: bool = False,
         progress: OnProgress | None = None,
         cancel: Event | None = None,
     ) -> Lesson:
-        """Learn the classes of a labelled data set as a new task. Other tasks do not change.
+        """Learn the classes of one or more labelled data sets as a new task. Other tasks do not change.
 
+        The task is scored on `val`, whose images never train, or else on the data's own or held-out images.
         `progress` is called after each small step. Setting `cancel` raises `Cancelled`, and saves nothing.
         """
         config = load_config(LearnConfig, settings, start=self._config)
@@ -78,7 +81,11 @@ class Model:
         self._folder.check_name(name, replace=replace)
         check_writable([self._folder.task_path(name)], overwrite=True)
         with watched(progress, cancel):
-            material = datasets.read_material(Path(data), None if classes is None else _listed(classes))
+            material = datasets.read_material(
+                _paths(data),
+                None if classes is None else _listed(classes),
+                val=None if val is None else _path(val),
+            )
             if strays := config.prompts.keys() - self._config.prompts.keys() - set(material.classes):
                 raise LynxError(
                     f"prompts.{min(strays)} names none of the classes: {', '.join(material.classes)}."
@@ -198,7 +205,13 @@ class Model:
         return info
 
     def remove_task(self, name: str) -> None:
+        """Take a task out of the model. `undo_task` brings it back."""
         self._folder.remove(name)
+
+    def undo_task(self, name: str) -> TaskInfo | ClassifierInfo:
+        """Restore the task as it was before its last update, replacement, edit or removal."""
+        info: TaskInfo | ClassifierInfo = self._folder.undo(name).info
+        return info
 
     @staticmethod
     def check(data: Path | str) -> datasets.Checked:
@@ -270,6 +283,16 @@ class Model:
 def _check_threshold(threshold: object) -> None:
     if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
         raise LynxError(f"A threshold is one score from 0 to 1, not {threshold!r}.")
+
+
+def _paths(data: Path | str | Iterable[Path | str]) -> list[Path]:
+    return list(map(_path, data if isinstance(data, Iterable) and not isinstance(data, str) else [data]))
+
+
+def _path(data: object) -> Path:
+    if not isinstance(data, str | PathLike):
+        raise LynxError(f"A data set is given by its path, not as {type(data).__name__}.")
+    return Path(data)
 
 
 def _listed(names: Names | None) -> list[str]:

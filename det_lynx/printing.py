@@ -15,6 +15,7 @@ from rich.text import Text
 
 from det_lynx.data.records import Repair
 from det_lynx.data.summary import group_repairs
+from det_lynx.evaluation.intervals import FEWEST_SCENES, FEWEST_SCENES_WITH_BOXES
 from det_lynx.reporting.tables import classifier_sheets, in_terminal, percent, results_table
 from det_lynx.store.provenance import Version
 from det_lynx.store.task_file import ClassifierInfo, TaskInfo
@@ -46,9 +47,20 @@ def show_lesson(lesson: Lesson) -> None:
     ]
     rows.append(["mAP50", "", "", percent(lesson.map50_before), percent(lesson.map50), ""])
     _show_table(["Class", "Train boxes", "Val boxes", "AP before", "AP after", "Threshold"], rows)
+    print(_describe_score(lesson))
     if few := [f"{one.name} ({one.training_boxes})" for one in lesson.classes if one.has_too_few_boxes]:
         print(f"Too few boxes to learn well: {', '.join(few)}. Label more, and learn again with --replace.")
     print(f"Saved {lesson.path} ({lesson.path.stat().st_size / 1000:.0f} KB).")
+
+
+def _describe_score(lesson: Lesson) -> str:
+    images = counted(lesson.validation_images, "validation image")
+    if lesson.interval:
+        return f"mAP50 is {percent(lesson.map50)} on {images} ({_describe_interval(lesson.interval)})."
+    return (
+        f"There is no score from {images}. One takes {FEWEST_SCENES} different images at least, "
+        f"{FEWEST_SCENES_WITH_BOXES} of them with objects. Give such images with --val."
+    )
 
 
 def show_tasks(tasks: Sequence[TaskInfo | ClassifierInfo]) -> None:
@@ -63,6 +75,12 @@ def show_tasks(tasks: Sequence[TaskInfo | ClassifierInfo]) -> None:
     for one in tasks:
         if isinstance(one, TaskInfo) and one.versions:
             print(one.name, *map(_describe_version, one.versions), sep="\n  ")
+
+
+def show_restored(task: TaskInfo | ClassifierInfo) -> None:
+    print(f"Restored {task.name}: {', '.join(task.classes)}.")
+    if isinstance(task, TaskInfo) and task.versions:
+        print(f"  {_describe_version(task.versions[-1])}")
 
 
 def _describe_version(version: Version) -> str:

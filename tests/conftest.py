@@ -11,6 +11,7 @@ import tiny
 from PIL import Image
 
 from det_lynx import Model
+from det_lynx.cli import main
 from det_lynx.config import LearnConfig, RuntimeSettings
 
 
@@ -90,6 +91,19 @@ def own_logging(monkeypatch):
     """Undoes what the command line's `main` sets."""
     for setting, value in (("handlers", []), ("propagate", True)):
         monkeypatch.setattr(logging.getLogger("det_lynx"), setting, value)
+
+
+@pytest.fixture
+def lynx(capsys, monkeypatch, tmp_path, own_logging):
+    """Runs a command in an empty folder, and returns its exit value and what it printed."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stopped:
+            main(list(map(str, arguments)))
+        return stopped.value.code, capsys.readouterr().out
+
+    return run
 
 
 @pytest.fixture

@@ -13,6 +13,8 @@ from safetensors.numpy import save_file
 
 from det_lynx.data.formats.writers import open_writer
 from det_lynx.data.records import Objects, Sample
+from det_lynx.errors import LynxError
+from det_lynx.store.task_file import TaskFile
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 60), "blue": (40, 60, 230), "yellow": (235, 220, 40)}
 
@@ -123,6 +125,27 @@ def same(first, second):
         and np.array_equal(a.objects.scores, b.objects.scores)
         for a, b in zip(first, second, strict=True)
     )
+
+
+def variants_of(task_file, folder, count):
+    """Files of the same task, each with other thresholds."""
+    task, paths = TaskFile.read(task_file), [folder / f"variant{index}.safetensors" for index in range(count)]
+    for index, path in enumerate(paths):
+        info = task.info.model_copy(update={"thresholds": (index / count,) * len(task.info.classes)})
+        path.write_bytes(TaskFile(info, task.tensors).to_bytes())
+    return paths
+
+
+def every_step_back(model, name):
+    """The content of the task's file, or None for no file: now, and after each undo that there is."""
+    path, contents = model.path / f"tasks/{name}.safetensors", []
+    while True:
+        contents.append(path.read_bytes() if path.exists() else None)
+        try:
+            model.undo_task(name)
+        except LynxError as error:
+            assert "no earlier version" in str(error)
+            return contents
 
 
 def in_two_processes(*arguments):

@@ -4,14 +4,11 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 import det_lynx
-
-if TYPE_CHECKING:
-    pass
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model's folder.")]
 DataPath = Annotated[Path, Argument(metavar="DATA", help="A data set: a folder, a zip or a label file.")]

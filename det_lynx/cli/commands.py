@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-from typer import Context, Option, Typer
+from typer import Argument, Context, Option, Typer
 
 import det_lynx
 from det_lynx.cli.arguments import (
@@ -43,20 +43,31 @@ def learn(
     model: ModelPath,
     data: DataPath,
     name: Annotated[str, Option(help="The new task's name.")],
-    settings: Settings = None,
+    more: Annotated[
+        list[str] | None,
+        Argument(metavar="DATA|KEY=VALUE", help="More data sets, and config keys to change."),
+    ] = None,
+    val: Annotated[Path | None, Option(help="A data set to score on, whose images never train.")] = None,
     classes: Annotated[str | None, Option(help="The classes to learn, as a,b. By default, all.")] = None,
     replace: Replace = False,
 ) -> None:
-    """Teach a model a data set's classes, as a new task."""
+    """Teach a model the classes of one or more data sets, as a new task."""
     from det_lynx import printing
+    from det_lynx.data.paths import absolute
 
     chosen = None
     if classes is not None:
         chosen = [one for one in next(csv.reader([classes], skipinitialspace=True)) if one]
-    of_task = [one for one in settings or () if one.startswith("prompts")]
-    of_model = [one for one in settings or () if one not in of_task]
+    settings = [word for word in more or () if "=" in word and not os.path.lexists(absolute(word))]
+    datasets = [data, *(Path(word) for word in more or () if word not in settings)]
+    if strays := [word for word in more or () if word not in settings and not absolute(word).exists()]:
+        raise LynxError(
+            f"{strays[0]}: no such file or folder. Expected a setting such as train.steps=100, or a data set."
+        )
+    of_task = [one for one in settings if one.startswith("prompts")]
+    of_model = [one for one in settings if one not in of_task]
     lesson = det_lynx.Model(model, of_model).learn(
-        data, name=name, classes=chosen, settings=of_task, replace=replace
+        datasets, name=name, val=val, classes=chosen, settings=of_task, replace=replace
     )
     printing.show_lesson(lesson)
 

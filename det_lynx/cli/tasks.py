@@ -1,17 +1,14 @@
 """`det-lynx tasks`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option, Typer
 
 import det_lynx
 from det_lynx.cli.arguments import ModelPath, Replace
 
-if TYPE_CHECKING:
-    pass
-
-app = Typer(help="List, add and remove a model's tasks.", no_args_is_help=True)
+app = Typer(help="List, add, remove and restore a model's tasks.", no_args_is_help=True)
 
 
 @app.command("list")
@@ -36,6 +33,14 @@ def add_task(
 
 @app.command("remove")
 def remove_task(model: ModelPath, name: Annotated[str, Argument(metavar="NAME")]) -> None:
-    """Delete a task's file. The other tasks do not change."""
+    """Take a task out of a model. The other tasks do not change."""
     det_lynx.Model(model).remove_task(name)
-    print(f"Removed {name}.")
+    print(f"Removed {name}. `det-lynx tasks undo` brings it back.")
+
+
+@app.command("undo")
+def undo_task(model: ModelPath, name: Annotated[str, Argument(metavar="NAME")]) -> None:
+    """Restore a task as it was before its last update, replacement, edit or removal."""
+    from det_lynx import printing
+
+    printing.show_restored(det_lynx.Model(model).undo_task(name))

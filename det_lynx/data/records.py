@@ -3,7 +3,7 @@
 A box is float xyxy in pixels of the upright image, and a class is its name.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -91,13 +91,27 @@ class Sample:
     height: int
     objects: Objects
     unlabelled: frozenset[str] = frozenset()  # classes that nobody looked for: it is no negative for them
+    group: int | None = None  # the same for near-identical images, once they have been compared
 
     @property
     def size(self) -> tuple[int, int]:
         return self.width, self.height
 
+    @property
+    def shown(self) -> frozenset[str]:
+        """The classes that have a box here that is not ignored."""
+        return frozenset(self.objects.take(~self.objects.ignored).labels)
+
     def only(self, classes: Collection[str]) -> Self:
         return replace(self, objects=self.objects.only(classes))
+
+
+def by_group(samples: Iterable[Sample]) -> list[list[Sample]]:
+    """Near-identical images together, in the order of each group's first."""
+    groups: dict[object, list[Sample]] = {}
+    for sample in samples:
+        groups.setdefault(sample if sample.group is None else sample.group, []).append(sample)
+    return list(groups.values())
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import hashlib
 import heapq
 from collections.abc import Iterable, Iterator
+from itertools import zip_longest
 
 from det_lynx.data.records import Sample
 
@@ -17,5 +18,14 @@ def marks(samples: Iterable[Sample]) -> Iterator[str]:
 
 
 def sketch(samples: Iterable[Sample]) -> tuple[str, ...]:
-    """The smallest marks (MinHash), which a folder still has after some images have come or gone."""
-    return tuple(heapq.nsmallest(SKETCHED_IMAGES, marks(samples)))
+    """The smallest marks (MinHash), which a folder still has after some images have come or gone.
+
+    Each data set of several, which the first part of a name tells, has its turn, however small it is.
+    """
+    sets: dict[str, list[Sample]] = {}
+    for sample in samples:
+        folder, slash, _ = sample.name.partition("/")
+        sets.setdefault(folder if slash else "", []).append(sample)
+    smallest = sorted(heapq.nsmallest(SKETCHED_IMAGES, marks(images)) for images in sets.values())
+    in_turn = [mark for turn in zip_longest(*smallest) for mark in turn if mark]
+    return tuple(in_turn[:SKETCHED_IMAGES])

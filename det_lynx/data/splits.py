@@ -9,47 +9,55 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
 
-from det_lynx.data.records import Dataset, Repair, Sample
+from det_lynx.data.likeness.groups import grouped
+from det_lynx.data.records import Dataset, Repair, Sample, by_group
 from det_lynx.errors import LynxError
 
 VALIDATION_SHARE = 0.2
+# How many times the share a group may fill: as a rule, and for want of small groups, as with two videos.
+USUAL_OVERSHOOT, MOST_OVERSHOOT = 1.25, 2.5
 SPLIT_SEED = 0  # not the config's seed, so that every command holds out the same images
 
 
 def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[Sample], list[Sample]]:
     """Divide samples into (kept, held), each in the given order, holding out about `share` of them.
 
-    Every class stays in `kept`. A class is in `held` too if its share comes to half an image, or if there
-    is room. The choice follows a hash of each name, so reordering the images changes nothing and adding
-    some changes little.
+    A group of near-identical images goes to one side. Every class stays in `kept`. A class is in `held` too
+    if its share comes to half an image, or if there is room. The choice follows a hash of each name, so
+    reordering the images changes nothing and adding some changes little.
     """
     if not 0 <= share < 1:
         raise LynxError(f"The share to hold out must be at least 0 and below 1, not {share}.")
     ranked = sorted(samples, key=lambda sample: hashlib.sha256(ascii((seed, sample.name)).encode()).digest())
-    classes_in = {sample: set(sample.objects.take(~sample.objects.ignored).labels) for sample in ranked}
-    showing: dict[str, list[Sample]] = defaultdict(list)
-    for sample in ranked:
-        for name in classes_in[sample]:
-            showing[name].append(sample)
+    groups = by_group(ranked)
+    classes_in = [frozenset[str]().union(*(sample.shown for sample in group)) for group in groups]
+    showing: dict[str, list[int]] = defaultdict(list)
+    for number, names in enumerate(classes_in):
+        for name in names:
+            showing[name].append(number)
 
     held: set[Sample] = set()
     held_of: Counter[str] = Counter()
+    target = min(round(share * len(samples)), len(samples) - 1)
 
-    def hold_if_spare(sample: Sample) -> bool:
-        if sample in held or any(held_of[name] + 1 == len(showing[name]) for name in classes_in[sample]):
+    def hold_if_spare(number: int, *, overshoot: float = USUAL_OVERSHOOT) -> bool:
+        group, names = groups[number], classes_in[number]
+        room = min(overshoot * target, len(samples) - 1) - len(held)
+        is_last = any(held_of[name] + 1 == len(showing[name]) for name in names)
+        if group[0] in held or len(group) > max(room, 1) or is_last:
             return False
-        held.add(sample)
-        held_of.update(classes_in[sample])
+        held.update(group)
+        held_of.update(names)
         return True
 
-    target = min(round(share * len(samples)), len(samples) - 1)
     for name in sorted(showing, key=lambda name: (len(showing[name]), name)):
         if not held_of[name] and (len(held) < target or share * len(showing[name]) > 0.5):
             any(map(hold_if_spare, showing[name]))  # stops at the first that can be spared
-    for sample in ranked:
-        if len(held) >= target:
-            break
-        hold_if_spare(sample)
+    for wanted, overshoot in ((target, USUAL_OVERSHOOT), (target / 2, MOST_OVERSHOOT)):
+        for number in range(len(groups)):
+            if len(held) >= wanted:
+                break
+            hold_if_spare(number, overshoot=overshoot)
     return [sample for sample in samples if sample not in held], [
         sample for sample in samples if sample in held
     ]
@@ -59,11 +67,14 @@ def with_validation(dataset: Dataset, seed: int) -> Dataset:
     """The data set with a "val" split: its own, or a share of "train", or empty if no image can be spared."""
     if "val" in dataset.splits:
         return dataset
-    train = dataset.splits.get("train", [])
+    train = grouped(dataset.splits.get("train", []))
     kept, held = hold_out(train, VALIDATION_SHARE, seed)
-    outcome = (
-        f"held out {len(held)} of {len(train)} training images" if held else "too few images to hold any out"
-    )
+    if held:
+        outcome = f"held out {len(held)} of {len(train)} training images"
+    elif len(by_group(train)) < len(train):
+        outcome = "none held out, as too many of the images are near-identical"
+    else:
+        outcome = "too few images to hold any out"
     repair = Repair(f"no validation split: {outcome}", f"{dataset.root}, seed {seed}")
     splits = dataset.splits | {"train": kept, "val": held}
     return replace(dataset, splits=splits, repairs=[*dataset.repairs, repair])

@@ -1,6 +1,6 @@
 """Precision, recall and average precision at IoU 0.5, by the rules of PASCAL VOC."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
@@ -87,27 +87,60 @@ def match(truth: Objects, detections: Objects) -> Match:
     return Match(hit, ~hit & ~excused, missed)
 
 
-def class_curves(
-    truths: Sequence[Objects], detections: Sequence[Objects], classes: Iterable[str]
-) -> dict[str, Curve]:
-    """The curve of each of `classes`, from the true and detected boxes of each image."""
+class Ranking(NamedTuple):
+    """One class's n hits and false alarms, best score first, and its m true boxes that are not ignored."""
+
+    scores: Floats  # (n,)
+    hit: Mask  # (n,)
+    images: NDArray[np.intp]  # (n,) the number of the image that each is in
+    true_images: NDArray[np.intp]  # (m,)
+
+    def curve(self) -> Curve:
+        hits, positives = self.hit.cumsum(), len(self.true_images)
+        return Curve(self.scores, hits / np.arange(1, len(hits) + 1), hits / max(positives, 1), positives)
+
+
+def rankings(
+    truths: Sequence[Objects],
+    detections: Sequence[Objects],
+    classes: Iterable[str],
+    unlabelled: Sequence[Collection[str]] = (),
+) -> dict[str, Ranking]:
+    """The ranking of each of `classes`, with the arguments of `class_curves`."""
     matches = [match(truth, found) for truth, found in zip(truths, detections, strict=True)]
     hit, false_alarm = np.hstack([np.zeros((2, 0), bool), *((one.hit, one.false_alarm) for one in matches)])
-    found, true = Objects.join(detections), Objects.join(truths)
-
     numbers = {name: number for number, name in enumerate(dict.fromkeys(classes))}
-    found_class = np.array([numbers.get(label, -1) for label in found.labels], int)
-    true_class = np.array([numbers.get(label, -1) for label in true.labels], int)[~true.ignored]
 
-    curves = {}
+    def numbered(images: Sequence[Objects]) -> NDArray[np.intp]:
+        """(2, boxes): each box's image, and its class or -1 if it does not count."""
+        pairs = [
+            (at, -1 if unlabelled and label in unlabelled[at] else numbers.get(label, -1))
+            for at, objects in enumerate(images)
+            for label in objects.labels
+        ]
+        return np.array(pairs, np.intp).reshape(-1, 2).T
+
+    scores, (found_image, found_class) = Objects.join(detections).scores, numbered(detections)
+    true_image, true_class = numbered(truths)[:, ~Objects.join(truths).ignored]
+    ranked = {}
     for name, number in numbers.items():
         rows = np.flatnonzero((found_class == number) & (hit | false_alarm))
-        rows = rows[np.argsort(-found.scores[rows], kind="stable")]
-        hits = hit[rows].cumsum()
-        positives = int((true_class == number).sum())
-        precision, recall = hits / np.arange(1, len(rows) + 1), hits / max(positives, 1)
-        curves[name] = Curve(found.scores[rows], precision, recall, positives)
-    return curves
+        rows = rows[np.argsort(-scores[rows], kind="stable")]
+        ranked[name] = Ranking(scores[rows], hit[rows], found_image[rows], true_image[true_class == number])
+    return ranked
+
+
+def class_curves(
+    truths: Sequence[Objects],
+    detections: Sequence[Objects],
+    classes: Iterable[str],
+    unlabelled: Sequence[Collection[str]] = (),
+) -> dict[str, Curve]:
+    """The curve of each of `classes`, from the true and detected boxes of each image.
+
+    An image does not count for its `unlabelled` classes, if those are given for each.
+    """
+    return {name: one.curve() for name, one in rankings(truths, detections, classes, unlabelled).items()}
 
 
 def mean_ap(curves: Mapping[str, Curve]) -> float | None:

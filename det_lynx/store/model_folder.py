@@ -1,12 +1,13 @@
 """A model on disk: `model.json` names the base, and each file in `tasks/` is a task.
 
-No list of tasks is kept, so every change is one atomic rename or unlink, and a crash cannot leave two
+No list of tasks is kept, so every change is one atomic rename, and a crash cannot leave two
 files that disagree.
 """
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,9 +21,10 @@ from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.config import ClassifierSettings, LearnConfig
 from det_lynx.data.paths import folded
 from det_lynx.errors import LynxError
-from det_lynx.files import PARTIAL_PREFIX, write_atomically
+from det_lynx.files import PARTIAL_PREFIX, replacing, write_atomically
 from det_lynx.progress import log
 from det_lynx.proposers.base_file import BaseFile, find_base_file
+from det_lynx.store.history import History
 from det_lynx.store.task_file import FORMAT_VERSION, ClassifierInfo, TaskFile, TaskInfo, refuse_newer_format
 
 SUFFIX = ".safetensors"
@@ -36,8 +38,11 @@ class _Manifest(BaseModel):
 
 
 class ModelFolder:
-    def __init__(self, path: Path) -> None:
+    """Without `keeps_history`, a task that is replaced is gone."""
+
+    def __init__(self, path: Path, *, keeps_history: bool = True) -> None:
         self.path = path
+        self._history, self._keeps_history = History(path / "history"), keeps_history
         self._manifest = path / "model.json"
 
     def exists(self) -> bool:
@@ -77,13 +82,10 @@ class ModelFolder:
 
     def prepare_for(self, info: TaskInfo | ClassifierInfo, base_file: BaseFile | None) -> None:
         """Create the model for this task if it is missing, and refuse the task if it does not fit."""
-        classifier = info.settings if isinstance(info, ClassifierInfo) else None
+        classifier = _classifier_of(info)
         self.path.mkdir(parents=True, exist_ok=True)
         with self._lock:
-            self.refuse_other_base(info.base, f"The task {info.name!r}")
-            if self.exists() and self.classifier() != classifier:
-                raise LynxError(f"The task {info.name!r} has another method or adapter than {self.path}.")
-            self._refuse_other_verifier(info)
+            self._refuse_misfit(info)
             remember_folders(info, self.path)
             if base_file:
                 remember_folders(base_file.info, self.path)
@@ -93,6 +95,12 @@ class ModelFolder:
                 manifest = _Manifest(format_version=FORMAT_VERSION, base=info.base, classifier=classifier)
                 text = manifest.model_dump_json(indent=2, exclude=None if classifier else {"classifier"})
                 write_atomically(self._manifest, text + "\n")
+
+    def _refuse_misfit(self, info: TaskInfo | ClassifierInfo) -> None:
+        self.refuse_other_base(info.base, f"The task {info.name!r}")
+        if self.exists() and self.classifier() != _classifier_of(info):
+            raise LynxError(f"The task {info.name!r} has another method or adapter than {self.path}.")
+        self._refuse_other_verifier(info)
 
     def _refuse_other_verifier(self, info: TaskInfo | ClassifierInfo) -> None:
         if not (isinstance(info, TaskInfo) and info.verifier):
@@ -157,25 +165,78 @@ class ModelFolder:
         if not replace and (taken := self._find(name)):
             raise LynxError(f"{self.path} already has a task {taken!r}. Pick another name, or use --replace.")
 
-    def add(self, task: TaskFile[Any], base_file: BaseFile | None = None, *, replace: bool = False) -> Path:
-        """Store a task, creating the model if it is missing."""
+    def add(
+        self,
+        task: TaskFile[Any],
+        base_file: BaseFile | None = None,
+        *,
+        replace: bool = False,
+        based_on: TaskFile[Any] | None = None,
+    ) -> Path:
+        """Store a task, creating the model if it is missing. The version that it replaces is kept for `undo`.
+
+        With `based_on`, as `read` gave it, the task is refused unless that is still the stored version.
+        """
         name = task.info.name
         self.check_name(name, replace=replace)
         self.prepare_for(task.info, base_file)
         with self._lock:
             self.check_name(name, replace=replace)
-            path = self.task_path(self._find(name) or name)
-            for left_by_a_crash in path.parent.glob(f"{PARTIAL_PREFIX}*"):
-                left_by_a_crash.unlink()
-            write_atomically(path, task.to_bytes())
+            if based_on and not (self._find(name) and self.read(name).to_bytes() == based_on.to_bytes()):
+                raise LynxError(
+                    f"Another command changed or removed the task {name!r} meanwhile, so nothing was saved. "
+                    "Run this one again."
+                )
+            with self._changing(self._find(name) or name) as path, replacing(path) as partial:
+                partial.write_bytes(task.to_bytes())
+                if self._keeps_history and path.exists():
+                    self._history.copy_in(path)
         return path
 
     def remove(self, name: str) -> None:
+        """The task's file is kept for `undo`."""
         if (classifier := self.classifier()) and classifier.is_cumulative:
             raise LynxError(
                 f"Tasks of the method {classifier.method} build on each other, so none can be removed."
             )
-        self.task_path(self.require(name)).unlink(missing_ok=True)
+        self.require(name)  # before the lock's file is made
+        with self._lock, self._changing(self.require(name)) as path:
+            self._history.move_in(path)
+
+    def undo(self, name: str) -> TaskFile[Any]:
+        """Bring back the file that the task had before its last change or its removal."""
+        self.base()
+        if not self._history.latest(name):
+            raise self._nothing_to_undo(name)
+        with self._lock:
+            if present := self._find(name):
+                self._history.tidy(self.task_path(present))
+            if not (earlier := self._history.latest(name)):
+                raise self._nothing_to_undo(name)
+            name = present or earlier.name
+            try:
+                info = TaskFile.read(earlier.path).info.model_copy(update={"name": name})
+            except LynxError as error:
+                raise LynxError(f"{error} To go back past that version, delete its file.") from error
+            self._refuse_misfit(info)
+            self._history.restore(earlier, self.task_path(name))
+            return self.read(name)
+
+    def _nothing_to_undo(self, name: str) -> LynxError:
+        return LynxError(
+            f"{self.path} keeps no earlier version of the task {self.require(name)!r}. "
+            "To delete the task, use `det-lynx tasks remove`."
+        )
+
+    @contextmanager
+    def _changing(self, name: str) -> Iterator[Path]:
+        """Yield the task's file, with nothing left of an earlier crash, and then bound the history."""
+        path = self.task_path(name)
+        for left_by_a_crash in path.parent.glob(f"{PARTIAL_PREFIX}*"):
+            left_by_a_crash.unlink()
+        self._history.tidy(path)
+        yield path
+        self._history.tidy(path)
 
     @property
     def _lock(self) -> FileLock:
@@ -191,3 +252,7 @@ class ModelFolder:
         if found := self._find(name):
             return found
         raise LynxError(f"{self.path} has no task {name!r}. Its tasks: {', '.join(self.names()) or 'none'}.")
+
+
+def _classifier_of(info: TaskInfo | ClassifierInfo) -> ClassifierSettings | None:
+    return info.settings if isinstance(info, ClassifierInfo) else None

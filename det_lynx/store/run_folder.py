@@ -23,7 +23,7 @@ RESULT_FILES = ("metrics.json", "report.html", "coco_results.json", "coco_truth.
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.model = ModelFolder(path / "model")
+        self.model = ModelFolder(path / "model", keeps_history=False)
         self._unfinished = path / ".unfinished"
 
     @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import groupby, zip_longest
 
 from det_lynx.data.augment import View
-from det_lynx.data.records import Objects, Sample
+from det_lynx.data.records import Objects, Sample, by_group
 from det_lynx.data.tiles import Tiling, objects_in, windows
 from det_lynx.randomness import seed_of
 from det_lynx.training.learnable import count_boxes
@@ -28,8 +28,12 @@ def by_rarest_class(samples: Sequence[Sample], classes: Sequence[str]) -> list[l
 
 
 def places(groups: Sequence[Sequence[Sample]]) -> dict[Sample, int]:
-    """A number for each image. Its remainder by any count of folds deals each class evenly."""
-    return {sample: place for place, sample in enumerate(sample for group in groups for sample in group)}
+    """A number for each image. Its remainder by any count of folds deals each class evenly.
+
+    Near-identical images share a number, and so a fold.
+    """
+    alike = by_group(sample for group in groups for sample in group)
+    return {sample: place for place, copies in enumerate(alike) for sample in copies}
 
 
 def in_turn(groups: Sequence[Sequence[Sample]]) -> list[Sample]:

@@ -1,6 +1,7 @@
 """Teaching a model one task from a user's data set, and measuring what that changed."""
 
-from collections.abc import Sequence
+import shlex
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from dataclasses import replace as replace_fields
 from pathlib import Path
@@ -8,13 +9,17 @@ from textwrap import shorten
 
 from det_lynx.config import LearnConfig
 from det_lynx.data.paths import folded
+from det_lynx.data.records import Objects
 from det_lynx.data.tiles import Tiling
-from det_lynx.evaluation.ap import mean_of_known
+from det_lynx.evaluation.ap import class_curves, mean_of_known
+from det_lynx.evaluation.intervals import Interval, counting, map50_interval
 from det_lynx.inference.networks import Networks
 from det_lynx.inference.tasks import Task
 from det_lynx.progress import log, stop_if_cancelled
 from det_lynx.proposers.protocol import OpenVocabulary
 from det_lynx.store.model_folder import ModelFolder
+from det_lynx.store.provenance import Action, Score
+from det_lynx.store.task_file import TaskInfo
 from det_lynx.training.feature_cache import FeatureCache
 from det_lynx.training.learnable import count_boxes
 from det_lynx.training.learner import Learner
@@ -27,7 +32,7 @@ FEW_BOXES = 10
 
 @dataclass(frozen=True)
 class ClassOutcome:
-    """APs are in percent on the validation images, and None where those hold no box of the class."""
+    """APs are in percent on the validation images: None if those are too few, or hold no box of the class."""
 
     name: str
     training_boxes: int
@@ -49,6 +54,9 @@ class Lesson:
     path: Path  # the task file
     classes: list[ClassOutcome]
     tiling: Tiling | None
+    training_images: int
+    validation_images: int
+    interval: Interval | None  # the 95% interval of `map50`, which is None too when the images are too few
 
     @property
     def map50_before(self) -> float | None:
@@ -57,6 +65,47 @@ class Lesson:
     @property
     def map50(self) -> float | None:
         return mean_of_known(outcome.ap_after for outcome in self.classes)
+
+    def recorded(self, info: TaskInfo, action: Action, config: LearnConfig) -> TaskInfo:
+        """`info` with this lesson as its latest version."""
+        score = None
+        if self.map50 is not None and self.interval:
+            score = Score(map50=self.map50, images=self.validation_images, interval=self.interval)
+        boxes = sum(outcome.training_boxes for outcome in self.classes)
+        return info.with_version(action, images=self.training_images, boxes=boxes, config=config, score=score)
+
+
+def measure(
+    path: Path,
+    info: TaskInfo,
+    material: Material,
+    after: Sequence[Objects],
+    *,
+    before: Sequence[Objects] | None,
+    known_before: Collection[str],
+) -> Lesson:
+    """The lesson of every class of `info`, from the detections in each validation image."""
+    classes, validation = info.classes, material.validation
+    truths, unlabelled = [one.objects for one in validation], [one.unlabelled for one in validation]
+    interval, new = (
+        map50_interval(validation, after, classes),
+        class_curves(truths, after, classes, unlabelled),
+    )
+    old = class_curves(truths, before, known_before, unlabelled) if before and interval else {}
+    counts = count_boxes(material.training)
+    outcomes = [
+        ClassOutcome(
+            name=label,
+            training_boxes=counts[label],
+            validation_boxes=new[label].positives,
+            ap_before=old[label].ap if label in old else None,
+            ap_after=new[label].ap if interval else None,
+            threshold=threshold,
+        )
+        for label, threshold in zip(classes, info.thresholds, strict=True)
+    ]
+    images = len(material.training), len(counting(validation, classes))
+    return Lesson(info.name, path, outcomes, info.tiling, *images, interval)
 
 
 def teach(
@@ -70,6 +119,7 @@ def teach(
     replace: bool,
 ) -> Lesson:
     classes, validation = material.classes, material.validation
+    _point_to_update(name, classes, earlier)
     proposer = networks.proposer
     processes = Processes(proposer.runtime)
     needs = proposer.needs(config).union(*(task.tail.needs for task in earlier))
@@ -90,23 +140,25 @@ def teach(
     ]
     after = [learned, *(task for task in earlier if folded(task.name) != folded(name))]
     scorer = Scorer(validation, networks, cache, processes)
-    old, new = (
-        scorer.curves(scorer.score(tasks, f"{name}: scoring"), classes) if tasks else {}
-        for tasks in (before, after)
-    )
-    counts = count_boxes(material.training)
-    aps_before = {label: old[label].ap for task in before for label in task.classes if label in old}
-    outcomes = [
-        ClassOutcome(
-            label, counts[label], new[label].positives, aps_before.get(label), new[label].ap, threshold
-        )
-        for label, threshold in learned.thresholds.items()
-    ]
-    boxes = sum(counts[label] for label in classes)
-    info = file.info.with_version("learned", images=len(material.training), boxes=boxes, config=config)
-    file = replace_fields(file, info=info)
+    old = scorer.score(before, f"{name}: scoring").task_free if before else None
+    new = scorer.score(after, f"{name}: scoring").task_free
+    known_before = {label for task in before for label in task.classes}
+    lesson = measure(folder.task_path(name), file.info, material, new, before=old, known_before=known_before)
+    file = replace_fields(file, info=lesson.recorded(file.info, "learned", config))
     stop_if_cancelled()
     path = processes.from_main(
         folder.add(file, proposer.base_file, replace=replace) if processes.is_main else folder.path
     )
-    return Lesson(name, path, outcomes, file.info.tiling)
+    return replace_fields(lesson, path=path)
+
+
+def _point_to_update(name: str, classes: Sequence[str], earlier: Sequence[Task]) -> None:
+    for task in earlier:
+        if folded(task.name) != folded(name) and (shared := [one for one in classes if one in task.classes]):
+            log.warning(
+                "The task %r already knows %s. Both tasks will look, so this one cannot correct that one's "
+                "mistakes. For that, use --name %s --update.",
+                task.name,
+                shorten(", ".join(shared), 80),
+                shlex.quote(task.name),
+            )

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from hypothesis import strategies as st
 from det_lynx.data.records import Dataset, Objects, Sample
 from det_lynx.data.splits import cut_tasks, hold_out, with_validation
 from det_lynx.errors import LynxError
+from det_lynx.training import folds
 
 
 def samples_showing(classes_per_image):
@@ -30,6 +32,29 @@ def test_holding_out_divides_the_samples_and_keeps_every_class(images, share, se
     assert sorted(kept + held, key=samples.index) == samples
     assert classes_of(kept) == classes_of(samples)
     assert hold_out(samples[::-1], share, seed) == (kept[::-1], held[::-1])
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(st.lists(st.tuples(st.text("abc", max_size=2), st.integers(0, 12)), max_size=40), st.integers(0, 9))
+def test_no_group_is_on_both_sides_or_in_two_folds(images, seed):
+    plain = samples_showing([names for names, _ in images])
+    samples = [replace(sample, group=group) for sample, (_, group) in zip(plain, images, strict=True)]
+    kept, held = hold_out(samples, 0.2, seed)
+    assert {one.group for one in kept}.isdisjoint(one.group for one in held)
+    assert classes_of(kept) == classes_of(samples) and bool(kept) == bool(samples)
+    places = folds.places(folds.by_rarest_class(samples, "abc"))
+    pairs = {(one.group, places[one]) for one in samples}
+    assert sorted(place for _, place in pairs) == list(range(len({one.group for one in samples})))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "held"), [([50, 50], 50), ([40] + [1] * 60, 20), ([95] + [1] * 5, 5), ([9], 0)]
+)
+def test_a_large_group_is_held_out_only_for_want_of_small_ones(sizes, held):
+    numbers = [number for number, size in enumerate(sizes) for _ in range(size)]
+    plain = samples_showing("a" * len(numbers))
+    samples = [replace(sample, group=number) for sample, number in zip(plain, numbers, strict=True)]
+    assert {len(hold_out(samples, 0.2, seed)[1]) for seed in range(10)} == {held}
 
 
 @pytest.mark.parametrize("seed", range(5))

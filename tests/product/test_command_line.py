@@ -9,22 +9,8 @@ import pytest
 from PIL import Image
 
 from det_lynx import LynxError
-from det_lynx.cli import main
 from det_lynx.config import RunConfig
 from det_lynx.config_files import load_config
-
-
-@pytest.fixture
-def lynx(capsys, monkeypatch, tmp_path, own_logging):
-    """Runs a command in an empty folder, and returns its exit value and what it printed."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as stopped:
-            main(list(map(str, arguments)))
-        return stopped.value.code, capsys.readouterr().out
-
-    return run
 
 
 def test_every_command_in_turn(lynx, squares, arguments, runtime_arguments, tmp_path):

@@ -12,7 +12,6 @@ import tiny
 from det_lynx import LynxError, Model
 from det_lynx.backbones.folders import without_folders
 from det_lynx.backbones.identity import BaseIdentity
-from det_lynx.cli import main
 from det_lynx.config import LearnConfig, Settings
 from det_lynx.config_files import load_config
 from det_lynx.store.provenance import MOST_VERSIONS, Score
@@ -24,7 +23,7 @@ def no_bases(settings):
     return {key: value for key, value in settings.items() if not key.endswith("base")}
 
 
-def test_learn_records_its_version_and_tasks_list_shows_it(model, squares, monkeypatch, capsys, own_logging):
+def test_learn_records_its_version_and_tasks_list_shows_it(model, squares, monkeypatch, lynx):
     monkeypatch.delenv("SOURCE_DATE_EPOCH")
     model.learn(squares, name="cool", classes="blue", settings={"train.steps": 2, "seed": 7})
     [record] = model.tasks()[0].versions
@@ -38,9 +37,7 @@ def test_learn_records_its_version_and_tasks_list_shows_it(model, squares, monke
         "train.views": 1,
         "train.query_rate": 0.03,
     }
-    with pytest.raises(SystemExit, match="0"):
-        main(["tasks", "list", str(model.path)])
-    printed = capsys.readouterr().out
+    _, printed = lynx("tasks", "list", model.path)
     assert f"1. learned {record.time:%Y-%m-%d %H:%M} UTC" in printed
     assert "from 16 images and 8 boxes" in printed and "seed=7" in printed
 

@@ -19,7 +19,7 @@ from det_lynx.backbones.hub import find_checkpoint
 from det_lynx.backbones.vit import Vit
 from det_lynx.config import AdapterSettings
 from det_lynx.proposers.faster_rcnn.jitter import jitter
-from det_lynx.proposers.protocol import Target
+from det_lynx.proposers.protocol import Example, Target
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RunFolder
 from det_lynx.store.task_file import TaskFile
@@ -106,6 +106,27 @@ def test_proposals_are_not_taught_that_a_crowd_is_background(model, boxes, crowd
     assert (outside > 0).any()
     assert (inside > 0).any() == (not crowd)
     assert (inside < 0).any() == (False in crowd)
+
+
+def test_neither_stage_is_taught_against_a_class_that_nobody_looked_for(model):
+    proposer = model._loaded.networks().proposer
+    trainer = proposer.trainer(["red", "blue"], model._config)
+    [features] = proposer.trunk([np.zeros((96, 96, 3), np.uint8)], trainer.tail.needs)
+    bias, objectness = (
+        trainer.tail.heads.rows.cls_score.bias,
+        trainer.tail.body.rpn.rpn_head.objectness_logits.bias,
+    )
+    bias.data[1] = 5  # every region looks blue
+    no = torch.zeros(0, dtype=torch.bool)
+
+    def pushes(labelled):
+        target = Target(torch.zeros(0, 4), no.long(), no, no, torch.tensor([True, labelled]))
+        loss = trainer.loss([Example(features, target)], model._config.train)
+        (red, blue, _), of_anchors = torch.autograd.grad(loss, [bias, objectness])
+        assert red > 0 and (blue > 0) == labelled
+        return of_anchors.sum()
+
+    assert pushes(labelled=False) < 0.9 * pushes(labelled=True)  # only the anchors under a region are spared
 
 
 def test_later_tasks_leave_the_base_alone_and_hold_none_of_it(model, squares):

@@ -38,8 +38,8 @@ class StoredDataset(Dataset):
 class DatasetBuilder:
     """Collects a reader's images and repairs."""
 
-    def __init__(self, root: Path, format: str, title: str) -> None:
-        self.root = root
+    def __init__(self, root: Path, format: str, title: str, *, may_be_empty: bool = False) -> None:
+        self.root, self._may_be_empty = root, may_be_empty
         self.sources: set[Path] = set()  # label files and lists
         self.stands_for: dict[Path, Path] = {}  # for an image in the cache, the path that names it
         self._format, self._title = format, title
@@ -71,7 +71,7 @@ class DatasetBuilder:
 
     def build(self, classes: Iterable[str], splits: dict[str, list[Path]]) -> Dataset:
         """The data set whose splits hold these images, all of which have been added."""
-        if not self.classes_with_boxes():
+        if not (self.classes_with_boxes() or (self._may_be_empty and self._samples)):
             raise LynxError(
                 f"{self.root}: no boxes found in the {self._title} labels of {len(self._samples)} images."
             )

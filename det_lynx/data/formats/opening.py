@@ -16,6 +16,7 @@ from det_lynx.data.formats.readers.csv_boxes import CsvReader
 from det_lynx.data.formats.readers.cvat import CvatReader
 from det_lynx.data.formats.readers.label_studio import LabelStudioReader
 from det_lynx.data.formats.readers.labelme import LabelMeReader
+from det_lynx.data.formats.readers.plain import read_plain
 from det_lynx.data.formats.readers.protocol import Claim, Evidence, IncompleteError, Reader
 from det_lynx.data.formats.readers.via import ViaReader
 from det_lynx.data.formats.readers.voc import VocReader
@@ -40,20 +41,21 @@ READERS: tuple[Reader, ...] = (
 _TITLES = ", ".join(reader.title for reader in READERS)
 
 
-def open_dataset(path: Path) -> Dataset:
+def open_dataset(path: Path, *, may_be_empty: bool = False) -> Dataset:
     """Read a data set from its folder, a zip of that, its label file, or its YOLO class list.
 
-    Only the images' headers are read, and no validation split is held out.
+    Only the images' headers are read, and no validation split is held out. With `may_be_empty`, the labels
+    need hold no box, and a folder of images needs no labels.
     """
     path = absolute(path)
     if not path.exists():
         raise LynxError(f"{path}: no such file or folder.")
     if path.suffix.lower() == ".zip" and not path.is_dir():
-        return _open_archive(path)
+        return _open_archive(path, may_be_empty)
     try:
-        return _read(Listing(path))
+        return _read(Listing(path), may_be_empty)
     except IncompleteError:
-        if path.is_dir() and (part := _open_as_part(path)):
+        if path.is_dir() and (part := _open_as_part(path, may_be_empty)):
             return part
         raise
 
@@ -71,7 +73,16 @@ def verify_images(samples: Iterable[Sample]) -> None:
         raise LynxError("\n".join(problems[:10] + more))
 
 
-def _read(listing: Listing) -> Dataset:
+def _read(listing: Listing, may_be_empty: bool) -> Dataset:
+    try:
+        return _read_labels(listing, may_be_empty)
+    except IncompleteError:
+        if may_be_empty and (plain := read_plain(listing)):
+            return plain
+        raise
+
+
+def _read_labels(listing: Listing, may_be_empty: bool) -> Dataset:
     def rank(found: tuple[Reader, Claim]) -> tuple[int, int]:
         """Of formats with a file for each image, the one that labels most. Else the order of `READERS`."""
         reader, claim = found
@@ -84,7 +95,7 @@ def _read(listing: Listing) -> Dataset:
     (reader, claim), *others = claims
     if claim.evidence is Evidence.EXTENSION:
         _check_json(listing)
-    builder = DatasetBuilder(listing.root, reader.format, reader.title)
+    builder = DatasetBuilder(listing.root, reader.format, reader.title, may_be_empty=may_be_empty)
     for other, its in others:
         if its.evidence is not Evidence.EXTENSION:
             builder.note(f"possible {other.title} labels not read", its.files[0])
@@ -121,7 +132,7 @@ def _no_labels(listing: Listing) -> LynxError:
     return IncompleteError(f"{listing.root}: no labels found for its {len(listing.images)} images. {hint}.")
 
 
-def _open_archive(archive: Path) -> Dataset:
+def _open_archive(archive: Path, may_be_empty: bool) -> Dataset:
     """Messages and repairs speak of the archive, and not of the cache."""
     folder = unpack(archive)
 
@@ -129,19 +140,19 @@ def _open_archive(archive: Path) -> Dataset:
         return text.replace(str(folder), str(archive))
 
     try:
-        dataset = _read(Listing(folder, closed=True))
+        dataset = _read(Listing(folder, closed=True), may_be_empty)
     except LynxError as error:
         raise LynxError(in_archive(str(error))) from None
     return replace(dataset, repairs=[replace(one, where=in_archive(one.where)) for one in dataset.repairs])
 
 
-def _open_as_part(folder: Path) -> Dataset | None:
+def _open_as_part(folder: Path, may_be_empty: bool) -> Dataset | None:
     """One split's images, when their labels or class names are kept further up."""
     home = folders_up_to_set(folder)[-1]
     is_set = any(may_list_classes(entry) or folded(entry.name) in LABEL_WORDS for entry in entries_of(home))
     if not is_set or not split_of_root(folder):
         return None
-    whole = _read(Listing(home))
+    whole = _read(Listing(home), may_be_empty)
     samples = (sample for split in whole.splits.values() for sample in split)
     inside = list({sample.path: sample for sample in samples if sample.path.is_relative_to(folder)}.values())
     return replace(whole, root=folder, splits={"train": renamed(inside)}) if inside else None

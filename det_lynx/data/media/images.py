@@ -72,6 +72,15 @@ def load_image(source: Path | str | Encoded | Image.Image | np.ndarray) -> Image
         return _upright_rgb(source, _turn(source))
 
 
+def load_preview(path: Path, side: int) -> Image.Image:
+    """As `load_image`, but a JPEG is decoded only as finely as `side` pixels need, which is much quicker."""
+    with _opened(path) as (image, _):
+        if image.format in ("JPEG", "MPO"):
+            image.draft(None, (side, side))
+            return _upright_rgb(image, _turn(image))
+    return load_image(path)
+
+
 def read_header(path: Path | Encoded) -> Header:
     """The size that `load_image` gives, found without decoding."""
     with _opened(path) as (image, _):

@@ -1,0 +1,1 @@
+"""Finding near-identical images, so that no split divides them."""
