@@ -17,7 +17,8 @@ from det_lynx import Model
 from det_lynx.backbones.hub import find_checkpoint
 from det_lynx.classification.backbone import Backbone
 from det_lynx.classification.method import head_table, new_head
-from det_lynx.config import AdapterSettings, ClassifierSettings, RuntimeSettings
+from det_lynx.classifier_config import ClassifierSettings
+from det_lynx.config import AdapterSettings, RuntimeSettings
 from det_lynx.data.media.sources import open_source
 from det_lynx.hardware import Runtime
 from det_lynx.store.model_folder import ModelFolder

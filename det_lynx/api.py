@@ -16,7 +16,8 @@ from threading import Event, Lock
 from typing import TYPE_CHECKING, Any, TextIO
 
 from det_lynx.backbones.folders import with_folders
-from det_lynx.config import ClassifyConfig, LearnConfig, RunConfig
+from det_lynx.classifier_config import ClassifyConfig
+from det_lynx.config import LearnConfig, RunConfig
 from det_lynx.config_files import Overrides, load_config
 from det_lynx.data.formats.opening import open_dataset
 from det_lynx.data.formats.writers import check_writable

@@ -13,7 +13,7 @@ from det_lynx.backbones.resnet import ResNet
 from det_lynx.backbones.staged import Adapt, Staged
 from det_lynx.backbones.trunk import Features, Trunk
 from det_lynx.backbones.vit import Vit
-from det_lynx.config import ClassifierSettings
+from det_lynx.classifier_config import ClassifierSettings
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
 from det_lynx.tensors import learned_parameters

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from det_lynx.classification.backbone import FROZEN, INPUTS, Encoder
-from det_lynx.config import ClassifierTraining
+from det_lynx.classifier_config import ClassifierTraining
 from det_lynx.data.augment import View
 from det_lynx.data.records import Sample
 from det_lynx.progress import track

@@ -16,7 +16,7 @@ from det_lynx.backbones.vit import SplitQkv
 from det_lynx.classification.backbone import Backbone, Encoder
 from det_lynx.classification.lesson import Lesson
 from det_lynx.classification.method import Branch, File, head_table, new_head, softmax_of
-from det_lynx.config import PlanSettings
+from det_lynx.classifier_config import PlanSettings
 from det_lynx.errors import LynxError
 from det_lynx.tensors import as_stored, stored_tensor
 from det_lynx.training.processes import Processes

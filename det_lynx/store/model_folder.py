@@ -18,7 +18,8 @@ from pydantic import BaseModel
 from det_lynx.backbones.folders import remember_folders, with_folders
 from det_lynx.backbones.hub import same_base
 from det_lynx.backbones.identity import BaseIdentity
-from det_lynx.config import ClassifierSettings, LearnConfig
+from det_lynx.classifier_config import ClassifierSettings
+from det_lynx.config import LearnConfig
 from det_lynx.data.paths import folded
 from det_lynx.errors import LynxError
 from det_lynx.files import PARTIAL_PREFIX, replacing, write_atomically

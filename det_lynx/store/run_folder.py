@@ -10,7 +10,8 @@ from pathlib import Path
 import yaml
 from filelock import FileLock, Timeout
 
-from det_lynx.config import ClassifyConfig, RunConfig
+from det_lynx.classifier_config import ClassifyConfig
+from det_lynx.config import RunConfig
 from det_lynx.data.records import Sample
 from det_lynx.errors import LynxError
 from det_lynx.files import write_atomically

@@ -13,7 +13,8 @@ from safetensors.numpy import save
 
 from det_lynx.backbones.folders import without_folders
 from det_lynx.backbones.identity import BaseIdentity
-from det_lynx.config import ClassifierSettings, LearnConfig, Settings, TailSettings, describe_problems
+from det_lynx.classifier_config import ClassifierSettings
+from det_lynx.config import LearnConfig, Settings, TailSettings, describe_problems
 from det_lynx.data.tiles import Tiling
 from det_lynx.errors import LynxError
 from det_lynx.store.migration import migrated

@@ -16,7 +16,7 @@ from det_lynx.classification.lesson import Lesson, Reader
 from det_lynx.classification.method import Branch, File
 from det_lynx.classification.running_sums import Sums
 from det_lynx.classification.summed import check_basis
-from det_lynx.config import ClassifyConfig
+from det_lynx.classifier_config import ClassifyConfig
 from det_lynx.data.augment import View
 from det_lynx.data.formats.class_folders import fetch_cifar100, open_class_folders, shuffled_tasks
 from det_lynx.data.media.images import load_image

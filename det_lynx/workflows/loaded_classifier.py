@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from det_lynx.backbones.hub import find_checkpoint
 from det_lynx.classification.backbone import Backbone
 from det_lynx.classification.classifier import Classifier
-from det_lynx.config import ClassifierSettings, LearnConfig
+from det_lynx.classifier_config import ClassifierSettings
+from det_lynx.config import LearnConfig
 from det_lynx.data.media.sources import Source
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime

@@ -13,7 +13,7 @@ import tiny
 from PIL import Image
 
 from det_lynx import LynxError, Model
-from det_lynx.config import RECIPES, ClassifyConfig
+from det_lynx.classifier_config import RECIPES, ClassifyConfig
 from det_lynx.config_files import load_config
 from det_lynx.data.formats.class_folders import fetch_cifar100, open_class_folders, shuffled_tasks
 from det_lynx.store.run_folder import RunFolder

@@ -20,7 +20,8 @@ from det_lynx.classification.backbone import Backbone
 from det_lynx.classification.classifier import method_on
 from det_lynx.classification.running_sums import PENALTIES, Sums
 from det_lynx.classification.summed import Planner, SummedLinear, layers_of
-from det_lynx.config import AdapterSettings, ClassifyConfig, PlanSettings
+from det_lynx.classifier_config import ClassifyConfig, PlanSettings
+from det_lynx.config import AdapterSettings
 from det_lynx.config_files import load_config
 from det_lynx.evaluation.accuracy import accuracy_figures, mark
 from det_lynx.hardware import Runtime

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from det_lynx import config
+from det_lynx.classifier_config import ClassifyConfig
 from det_lynx.cli import main
 from det_lynx.config_files import load_config
 
@@ -97,7 +98,7 @@ def test_classification(desk, vit, colours, monkeypatch, capsys):
     small = [f"base={vit}", "size=32", "adapter.blocks=1", "data.tasks=2"]
 
     def load_small(kind, given, **options):
-        more = small if kind is config.ClassifyConfig else []
+        more = small if kind is ClassifyConfig else []
         return load_config(kind, [*given, *more, "runtime.engine=torch"], **options)
 
     monkeypatch.setattr("det_lynx.api.load_config", load_small)
@@ -117,7 +118,7 @@ def test_extending(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize(
     ("kind", "pages"),
-    [(config.RunConfig, ["commands"]), (config.ClassifyConfig, ["commands", "classification"])],
+    [(config.RunConfig, ["commands"]), (ClassifyConfig, ["commands", "classification"])],
 )
 def test_every_setting_is_in_the_manual(kind, pages):
     text = "".join((ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in pages)
