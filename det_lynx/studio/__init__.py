@@ -1,0 +1,1 @@
+"""Labelling, learning and trying a model on one page. It needs the extra `studio`."""
