@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,11 @@ class Curve:
     precision: Doubles  # (n,) from 0 to 1, of the detections up to this one
     recall: Doubles  # (n,) likewise; 0 when there is no true box
     positives: int  # the true boxes that are not ignored
+
+    @classmethod
+    def of(cls, scores: Floats, hit: Mask, positives: int) -> Self:
+        hits = hit.cumsum()
+        return cls(scores, hits / np.arange(1, len(hits) + 1), hits / max(positives, 1), positives)
 
     @property
     def envelope(self) -> Doubles:
@@ -65,12 +70,17 @@ class Match(NamedTuple):
     missed: Mask  # (m,) never an ignored box
 
 
+def same_class(detections: Objects, truth: Objects) -> Mask:
+    """(n, m), of n detections and m true boxes."""
+    return np.asarray(np.array(detections.labels, object)[:, None] == np.array(truth.labels, object))
+
+
 def match(truth: Objects, detections: Objects) -> Match:
     hit, missed = np.zeros(len(detections), bool), ~truth.ignored
     if not len(truth):
         return Match(hit, ~hit, missed)
-    same_class = np.array(detections.labels, object)[:, None] == np.array(truth.labels, object)
-    overlaps = iou(detections.boxes, truth.boxes) * (same_class & ~truth.crowd)
+    alike = same_class(detections, truth)
+    overlaps = iou(detections.boxes, truth.boxes) * (alike & ~truth.crowd)
     nearest = overlaps.argmax(axis=1)
     close = overlaps.max(axis=1) >= MIN_OVERLAP
     excused = close & truth.ignored[nearest]
@@ -83,7 +93,7 @@ def match(truth: Objects, detections: Objects) -> Match:
 
     if truth.crowd.any():
         inside = share_inside(detections.boxes, truth.boxes) >= MIN_OVERLAP
-        excused |= (inside & same_class & truth.crowd).any(axis=1)
+        excused |= (inside & alike & truth.crowd).any(axis=1)
     return Match(hit, ~hit & ~excused, missed)
 
 
@@ -92,12 +102,25 @@ class Ranking(NamedTuple):
 
     scores: Floats  # (n,)
     hit: Mask  # (n,)
-    images: NDArray[np.intp]  # (n,) the number of the image that each is in
-    true_images: NDArray[np.intp]  # (m,)
+    images: NDArray[np.int32]  # (n,) the number of the image that each is in
+    true_images: NDArray[np.int32]  # (m,)
 
     def curve(self) -> Curve:
-        hits, positives = self.hit.cumsum(), len(self.true_images)
-        return Curve(self.scores, hits / np.arange(1, len(hits) + 1), hits / max(positives, 1), positives)
+        return Curve.of(self.scores, self.hit, len(self.true_images))
+
+
+def numbered(
+    images: Sequence[Objects], classes: Sequence[str], unlabelled: Sequence[Collection[str]] = ()
+) -> NDArray[np.int32]:
+    """(2, boxes): each box's place in `images`, and its class's in `classes` or -1 if it does not count."""
+    numbers = {name: number for number, name in enumerate(classes)}
+    of_class = (
+        -1 if unlabelled and label in unlabelled[at] else numbers.get(label, -1)
+        for at, objects in enumerate(images)
+        for label in objects.labels
+    )
+    of_image = np.repeat(np.arange(len(images), dtype=np.int32), list(map(len, images)))
+    return np.stack([of_image, np.fromiter(of_class, np.int32, len(of_image))])
 
 
 def rankings(
@@ -109,21 +132,11 @@ def rankings(
     """The ranking of each of `classes`, with the arguments of `class_curves`."""
     matches = [match(truth, found) for truth, found in zip(truths, detections, strict=True)]
     hit, false_alarm = np.hstack([np.zeros((2, 0), bool), *((one.hit, one.false_alarm) for one in matches)])
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(classes))}
-
-    def numbered(images: Sequence[Objects]) -> NDArray[np.intp]:
-        """(2, boxes): each box's image, and its class or -1 if it does not count."""
-        pairs = [
-            (at, -1 if unlabelled and label in unlabelled[at] else numbers.get(label, -1))
-            for at, objects in enumerate(images)
-            for label in objects.labels
-        ]
-        return np.array(pairs, np.intp).reshape(-1, 2).T
-
-    scores, (found_image, found_class) = Objects.join(detections).scores, numbered(detections)
-    true_image, true_class = numbered(truths)[:, ~Objects.join(truths).ignored]
+    names, scores = list(dict.fromkeys(classes)), Objects.join(detections).scores
+    found_image, found_class = numbered(detections, names, unlabelled)
+    true_image, true_class = numbered(truths, names, unlabelled)[:, ~Objects.join(truths).ignored]
     ranked = {}
-    for name, number in numbers.items():
+    for number, name in enumerate(names):
         rows = np.flatnonzero((found_class == number) & (hit | false_alarm))
         rows = rows[np.argsort(-scores[rows], kind="stable")]
         ranked[name] = Ranking(scores[rows], hit[rows], found_image[rows], true_image[true_class == number])

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from det_lynx.data.records import Objects, Sample
-from det_lynx.evaluation import coco
 from det_lynx.evaluation.ap import Curve, class_curves, mean_ap, mean_of_known
+from det_lynx.evaluation.coco import coco_results, coco_truth
+from det_lynx.evaluation.coco_figures import FIGURES, class_figures
 from det_lynx.evaluation.localisation import localisation_figures
-from det_lynx.files import write_atomically
+from det_lynx.files import replacing, write_atomically
 
 Tasks = Mapping[str, Sequence[str]]  # each task's classes, in learning order
 Figures = dict[str, float | None]
@@ -68,8 +69,8 @@ def summarise_run(
         free.append(_curves_together(truths, stage.task_free, learned))
         aware.append({task: class_curves(truths, stage.task_aware[task], tasks[task]) for task in learned})
 
-    free_coco = [coco.class_figures(samples, final.task_free, classes)]
-    aware_coco = [coco.class_figures(samples, final.task_aware[task], tasks[task]) for task in tasks]
+    free_coco = [class_figures(samples, final.task_free, classes)]
+    aware_coco = [class_figures(samples, final.task_aware[task], tasks[task]) for task in tasks]
     metrics: dict[str, Any] = {
         "task_free": _scores(free[-1], free_coco) | history(list(map(_per_task, free))),
         "task_aware": _scores(aware[-1], aware_coco)
@@ -82,7 +83,7 @@ def summarise_run(
     untrained: TaskCurves = {}
     if zero_shot is not None:
         untrained = _curves_together(truths, zero_shot.detections, tasks)
-        untrained_coco = [coco.class_figures(samples, zero_shot.detections, classes)]
+        untrained_coco = [class_figures(samples, zero_shot.detections, classes)]
         metrics["zero_shot"] = _scores(untrained, untrained_coco) | localisation_figures(
             zero_shot.localisation
         )
@@ -92,7 +93,7 @@ def summarise_run(
         metrics=metrics,
         classes=classes,
         samples=[sample.only(scored) for sample in samples],
-        detections=[found.only(scored) for found in final.task_free],
+        detections=[one if scored.issuperset(one.labels) else one.only(scored) for one in final.task_free],
         curves=_by_class(free[-1]),
         zero_shot_curves=_by_class(untrained),
     )
@@ -100,12 +101,14 @@ def summarise_run(
 
 def write_results(results: Results, folder: Path) -> None:
     """Write the COCO files and then `metrics.json`, so that it marks a finished evaluation."""
-    for name, content in (
-        ("coco_results.json", coco.coco_results(results.detections, results.classes)),
-        ("coco_truth.json", coco.coco_truth(results.samples, results.classes)),
-    ):
-        # pycocotools opens files in the locale's encoding, so these stay ASCII.
-        write_atomically(folder / name, json.dumps(content, allow_nan=False) + "\n")
+    # pycocotools opens files in the locale's encoding, so these stay ASCII.
+    encode = json.JSONEncoder(allow_nan=False).encode
+    with replacing(folder / "coco_results.json") as partial, partial.open("w", encoding="ascii") as stream:
+        records = enumerate(coco_results(results.detections, results.classes))
+        stream.write("[")
+        stream.writelines((", " if number else "") + encode(record) for number, record in records)
+        stream.write("]\n")
+    write_atomically(folder / "coco_truth.json", encode(coco_truth(results.samples, results.classes)) + "\n")
     write_metrics(results.metrics, folder)
 
 
@@ -138,7 +141,7 @@ def _scores(curves: TaskCurves, coco_parts: Sequence[Mapping[str, Figures]]) -> 
         "map50_11point": mean_of_known(per_class_11point.values()),
         "coco": {
             key: mean_of_known(_class_means((name, figures[key]) for name, figures in every_coco).values())
-            for key in coco.FIGURES
+            for key in FIGURES
         },
         "per_class": per_class,
         "per_task": _per_task(curves),

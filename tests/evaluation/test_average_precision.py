@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from pycocotools.cocoeval import COCOeval
 
 from det_lynx.data.records import Objects, Sample
 from det_lynx.evaluation.ap import class_curves, match, mean_ap
-from det_lynx.evaluation.coco import FIGURES, class_figures
+from det_lynx.evaluation.coco_figures import FIGURES, class_figures
 from det_lynx.evaluation.results import Stage, summarise_run, write_results
 
 quick = settings(derandomize=True, max_examples=15, deadline=None)
@@ -156,3 +157,33 @@ def test_the_written_files_give_the_twelve_figures_again(tmp_path):
     results, evaluation = rescore(truths, detections, tmp_path)
     theirs = [None if value == -1 else 100 * value for value in evaluation.stats]
     assert list(results.metrics["task_free"]["coco"].values()) == pytest.approx(theirs)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_coco_figures_of_crowded_scenes_with_equal_scores_are_pycocotools(seed, tmp_path, monkeypatch):
+    """Some images hold over 100 detections of one class, and some hold no true box."""
+    monkeypatch.setattr("det_lynx.evaluation.coco_figures.IMAGES_AT_ONCE", 3)
+    rng, truths, detections = np.random.default_rng(seed), [], []
+    for count in [30, 0, *rng.integers(0, 30, 6)]:
+        corners, sides = rng.uniform(0, 100, (count, 2)), rng.uniform(5, 150, (count, 2))
+        labels = rng.choice(CLASSES, count, p=[0.7, 0.2, 0.1]).tolist()
+        ignored, crowd = rng.random((2, count)) < 0.1
+        truths.append(Objects.of(np.hstack([corners, corners + sides]), labels, ignored=ignored, crowd=crowd))
+        boxes = np.tile(truths[-1].boxes, (8, 1)) + np.tile(sides, (8, 2)) * rng.uniform(
+            -0.3, 0.3, (8 * count, 4)
+        )
+        scores = rng.random(8 * count + 1).round(1)
+        detections.append(Objects.of([*boxes, A], [*labels * 8, "a"], scores=scores))
+    results, evaluation = rescore(truths, detections, tmp_path)
+    assert list(results.metrics["task_free"]["coco"].values()) == pytest.approx(100 * evaluation.stats)
+
+
+def test_scoring_takes_little_more_memory_than_the_boxes(tmp_path):
+    truths, detections = [cats(A)] * 100, [cats(A, *[NOWHERE] * 99)] * 100
+    samples, stages = samples_of(truths), [Stage(detections, {"all": detections})]
+    tracemalloc.start()
+    results = summarise_run(samples=samples, tasks={"all": ["cat"]}, stages=stages, zero_shot=None, about={})
+    write_results(results, tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 500 * 100 * 100  # bytes for each detection
