@@ -8,7 +8,8 @@ from rich.console import Console
 from det_lynx.data.records import Objects, Sample
 from det_lynx.evaluation.mistakes import Confusion, Tally
 from det_lynx.evaluation.results import Pass, Stage, summarise_run
-from det_lynx.reporting.report import CONFUSION_CLASSES, best_and_worst, confusion_grid, write_report
+from det_lynx.reporting.pictures import best_and_worst
+from det_lynx.reporting.report import CONFUSION_CLASSES, confusion_grid, write_report
 from det_lynx.reporting.tables import results_table
 
 AWKWARD = ['<script>"x"</script>', "[/bold] $\\frac$ a=b/c :cat:", "猫 é {{ 7 }}"]
@@ -63,6 +64,27 @@ def test_report_with_nothing_detected_and_no_zero_shot(tmp_path):
     page = Page(run(tmp_path, {"one": ["cat", "dog"]}, ["cat"], detected=False, zero_shot=False), tmp_path)
     assert {"0.0", "n/a", "Worst images"} <= set(page.texts)
     assert not {"None", "Zero-shot", "Forgetting", "Best images"} & set(page.texts)
+
+
+def test_the_verdicts_come_first_and_mistakes_at_the_edge_are_shown(tmp_path):
+    Image.new("RGB", (640, 2)).save(tmp_path / "strip.png")
+    truth = Objects.of([[0, 0, 2, 2], [630, 0, 640, 2]], [AWKWARD[0], "dog"])
+    found = [Objects.of([[0, 0, 2, 2], [300, 1, 300, 1], [600, -5, 700, 9]], ["dog"] * 3)]
+    samples = [Sample(tmp_path / "strip.png", "strip.png", 640, 2, truth)]
+    tasks, stages = {"all": [AWKWARD[0], "dog"]}, [Stage(found, {"all": found})]
+    page = Page(
+        summarise_run(samples=samples, tasks=tasks, stages=stages, zero_shot=None, about={}), tmp_path
+    )
+    order = [
+        "What to label next",
+        "Wrong class (1)",
+        f"{AWKWARD[0]}, taken for dog",
+        "Missed (1)",
+        "Curves",
+        "Tables",
+    ]
+    assert sorted(order, key=page.texts.index) == order
+    assert "script" not in page.tags and page.tags.count("img") == 5
 
 
 def test_report_stays_small_with_many_classes(tmp_path):
