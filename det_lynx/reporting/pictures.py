@@ -24,9 +24,9 @@ LEAST_VIEW = 64  # pixels of the image, or a small object would be a blur
 
 TITLES = {
     Kind.MISNAMED: "Wrong class",
-    Kind.STRAY: "Nothing is labelled there",
+    Kind.STRAY: "Fits no labelled object",
     Kind.MISPLACED: "Badly placed, or a second box",
-    Kind.OVERLOOKED: "Missed",
+    Kind.OVERLOOKED: "Missed altogether",
 }
 
 

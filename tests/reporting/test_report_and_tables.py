@@ -79,7 +79,7 @@ def test_the_verdicts_come_first_and_mistakes_at_the_edge_are_shown(tmp_path):
         "What to label next",
         "Wrong class (1)",
         f"{AWKWARD[0]}, taken for dog",
-        "Missed (1)",
+        "Missed altogether (1)",
         "Curves",
         "Tables",
     ]
