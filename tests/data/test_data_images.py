@@ -193,6 +193,18 @@ def test_so_do_a_colour_sensors(tmp_path, suffix, bits):
     np.testing.assert_allclose(np.asarray(load_image(path), int), NOISE, atol=1)
 
 
+@pytest.mark.parametrize(("suffix", "options"), [(".png", []), (".tif", []), (".tif", [259, 1])])  # raw
+def test_deep_colour_with_alpha_is_read_without_opencv(tmp_path, monkeypatch, suffix, options):
+    import cv2
+
+    pixels = np.dstack(
+        [np.asarray(NOISE, np.uint16)[..., ::-1] << 4, np.full(NOISE.size[::-1], 65535, np.uint16)]
+    )
+    cv2.imwrite(path := tmp_path / f"a{suffix}", pixels, options)
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    np.testing.assert_allclose(np.asarray(load_image(path.read_bytes()), int), NOISE, atol=1)
+
+
 def test_a_few_hot_pixels_do_not_darken_a_12_bit_picture():
     pixels = np.full((200, 200), 2048, np.uint16)
     pixels[0, :3] = 65535

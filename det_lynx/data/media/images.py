@@ -3,17 +3,18 @@
 import io
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 
 from det_lynx.data.extras import needing_extra
 from det_lynx.data.media.depth import to_8_bits
-from det_lynx.data.media.pixel_limit import MAX_PIXELS, croppable, own_pixel_limit
+from det_lynx.data.media.pixel_limit import MAX_PIXELS, croppable, own_pixel_limit, with_own_limit
 from det_lynx.errors import LynxError
 
 IMAGE_SUFFIXES = frozenset(
@@ -59,7 +60,7 @@ def load_image(source: Path | str | Encoded | Image.Image | np.ndarray) -> Image
     if isinstance(source, Path | str | bytes | bytearray | memoryview):
         with _opened(Path(source) if isinstance(source, str) else source) as (image, file):
             turn = _turn(image)
-            return _upright_rgb(_by_opencv(image, file) if _is_beyond_pillow(image) else image, turn)
+            return _upright_rgb(_in_full_depth(image, file), turn)
     if isinstance(source, np.ndarray):
         source = _from_array(source)
     if not isinstance(source, Image.Image):
@@ -117,7 +118,7 @@ def _identified(file: IO[bytes], name: Path | str) -> ImageFile.ImageFile:
     start = file.read(64)
     file.seek(0)
     if start[4:8] != b"ftyp" or not any(brand in start for brand in _HEIC_BRANDS):
-        return Image.open(file)
+        return with_own_limit(Image.open(file))
     with needing_extra("heic", f"{name}: a HEIC photo"):
         from pillow_heif import HeifImageFile
     return HeifImageFile(file)  # registering it with Pillow would change the whole process
@@ -181,22 +182,24 @@ def _upright_rgb(image: Image.Image, turn: Image.Transpose | None) -> Image.Imag
     return croppable(image if turn is None else image.transpose(turn))
 
 
-def _is_beyond_pillow(image: ImageFile.ImageFile) -> bool:
-    """It keeps only the top 8 bits of 16-bit colour, and stops AVIF at half of the process's pixel limit."""
-    if image.format == "AVIF":
-        return 2 * image.width * image.height > (Image.MAX_IMAGE_PIXELS or 2 * MAX_PIXELS)
+def _in_full_depth(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
+    """Pillow keeps only the high byte of 16-bit colour. Told the other byte order, it gives the low one."""
     layout = str(image.tile[0].args) if image.format in ("PNG", "TIFF") and image.tile else ""
-    return "RGB;16" in layout or "RGBA;16" in layout
-
-
-def _by_opencv(image: Image.Image, file: IO[bytes]) -> Image.Image:
-    import cv2  # slow to import, and seldom needed
-
+    if "RGB;16" not in layout and "RGBA;16" not in layout:
+        return image
+    high = np.asarray(image).astype(np.uint16)
     file.seek(0)
-    pixels = cv2.imdecode(np.frombuffer(file.read(), np.uint8), cv2.IMREAD_UNCHANGED)
-    if pixels is None or pixels.shape[:2] != (image.height, image.width):
-        return image  # Pillow says what is wrong with a damaged file, and OpenCV does not
-    return _from_array(pixels if pixels.ndim == 2 else pixels[..., [2, 1, 0, 3][: pixels.shape[2]]])
+    again = Image.open(file)
+    again.tile = [tile._replace(args=_byte_swapped(tile.args)) for tile in again.tile]
+    return _from_array(high << 8 | np.asarray(again))
+
+
+def _byte_swapped(decoder_arguments: Any) -> Any:
+    """They are a raw mode such as "RGB;16B", or a tuple that starts with one."""
+    if not isinstance(decoder_arguments, str):
+        return (_byte_swapped(decoder_arguments[0]), *decoder_arguments[1:])
+    order = decoder_arguments[-1].replace("N", sys.byteorder[0].upper())
+    return decoder_arguments[:-1] + ("L" if order == "B" else "B")
 
 
 def _from_array(pixels: np.ndarray) -> Image.Image:

@@ -8,9 +8,10 @@ wrapped to ask who is calling.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageFile
 
 MAX_PIXELS = 250_000_000  # phone cameras reach 200 million
 
@@ -36,6 +37,17 @@ def own_pixel_limit() -> Iterator[None]:
         yield
     finally:
         _ours.reset(token)
+
+
+def with_own_limit(image: ImageFile.ImageFile) -> ImageFile.ImageFile:
+    """The same image. An AVIF's decoder is handed a limit of its own: half of Pillow's, a mere 45 million."""
+    if image.format == "AVIF" and (decoder := getattr(image, "_decoder", None)):
+
+        def get_frame(frame: int, *limit: int) -> object:  # older releases pass no limit
+            return decoder.get_frame(frame, *[MAX_PIXELS] * len(limit))
+
+        vars(image)["_decoder"] = SimpleNamespace(get_frame=get_frame)
+    return image
 
 
 def croppable(image: Image.Image) -> Image.Image:
