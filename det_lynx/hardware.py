@@ -12,6 +12,7 @@ from typing import Self
 import torch
 
 from det_lynx.config import RuntimeSettings
+from det_lynx.data.extras import needing_extra
 from det_lynx.errors import LynxError
 
 _IMPORTING = threading.Lock()
@@ -39,7 +40,8 @@ def import_openvino() -> ModuleType:
 def import_onnxruntime() -> ModuleType:
     """ONNX Runtime without its telemetry, which is on unless this is set before it starts."""
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
+    with needing_extra("export", "Running int8 or an exported file"):
+        import onnxruntime
 
     return onnxruntime
 
@@ -67,6 +69,7 @@ class Runtime:
         if settings.precision == "int8":
             if settings.device == "cuda" or settings.engine != "auto":
                 raise LynxError("runtime.precision=int8 runs on the CPU, and needs runtime.engine=auto.")
+            import_onnxruntime()
             return cls(torch.device("cpu"), "int8", "onnxruntime")
         gpu = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"  # launchers number each machine's processes
         device = torch.device(gpu if cuda and settings.device != "cpu" else "cpu")

@@ -30,16 +30,24 @@ def with_folders[Info: BaseModel](info: Info, model: Path) -> Info:
 
 def remember_folders(info: BaseModel, model: Path) -> None:
     """Note the folders on this machine that `info` names. The caller holds the model's lock."""
-    known, named = _remembered(model), {}
+    known = _remembered(model)
+    named = {
+        one.fingerprint: one.name for one in bases_in(info) if _is_path(one.name) and Path(one.name).is_dir()
+    }
+    if known | named != known:
+        write_atomically(model / FOLDERS_FILE, json.dumps(known | named, indent=2) + "\n")
+
+
+def bases_in(info: BaseModel) -> list[BaseIdentity]:
+    """Every base that `info` names, however deep."""
+    bases = []
 
     def note(base: BaseIdentity) -> str:
-        if _is_path(base.name) and Path(base.name).is_dir():
-            named[base.fingerprint] = base.name
+        bases.append(base)
         return base.name
 
     _renamed(info, note)
-    if known | named != known:
-        write_atomically(model / FOLDERS_FILE, json.dumps(known | named, indent=2) + "\n")
+    return bases
 
 
 def _remembered(model: Path) -> dict[str, str]:

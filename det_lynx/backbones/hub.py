@@ -113,7 +113,7 @@ def _from_hub(name: str, revision: str | None, files: Sequence[str], key: str) -
     except Exception as error:  # the hub raises its own errors, its HTTP client's and the file system's
         raise LynxError(
             f"The base {name} is not a folder, and could not be downloaded ({str(error).splitlines()[0]}). "
-            f"With a copy of it on this machine, add {key}=FOLDER."
+            f"With a copy of it on this machine, add {key}=FOLDER. To work offline, see `det-lynx fetch`."
         ) from error
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option, Typer
 
-from det_lynx.cli import commands, serving, tasks
+from det_lynx.cli import commands, fetching, serving, tasks
 from det_lynx.data.media.addresses import masked
 from det_lynx.errors import LynxError
 
@@ -26,6 +26,7 @@ app = Typer(
 )
 app.add_typer(commands.app)
 app.add_typer(serving.app)
+app.add_typer(fetching.app)
 app.add_typer(tasks.app, name="tasks")
 
 

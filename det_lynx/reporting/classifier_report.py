@@ -6,15 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from det_lynx.data.extras import needing_extra
 from det_lynx.reporting import tables
 from det_lynx.reporting.report import write_page
 from det_lynx.reporting.style import class_colour
+
+# On import, so that a run does not train for hours before it learns of this.
+with needing_extra("classification", "The classification benchmark"):
+    from sklearn.manifold import TSNE
 
 MOST_POINTS = 1000
 PERPLEXITY = 20
 
 
 class Scatter(NamedTuple):
+    """Feature vectors to be plotted in a plane."""
+
     title: str
     vectors: np.ndarray  # (n, D)
     labels: Sequence[str]
@@ -38,8 +45,6 @@ def write_report(metrics: tables.Metrics, scatters: Sequence[Scatter], path: Pat
 
 def _laid_out(vectors: np.ndarray) -> list[list[float]]:
     """t-SNE, in a square of side 100."""
-    from sklearn.manifold import TSNE  # slow to import
-
     perplexity = min(PERPLEXITY, len(vectors) / 3)
     points = TSNE(perplexity=perplexity, metric="cosine", random_state=0).fit_transform(vectors).astype(float)
     points -= points.min(axis=0)

@@ -5,9 +5,9 @@ import sys
 import tarfile
 from pathlib import Path
 
-import pooch
 from filelock import FileLock
 
+from det_lynx.data.extras import needing_extra
 from det_lynx.errors import LynxError
 
 VOC2012_URL = "http://host.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar"
@@ -25,6 +25,8 @@ def fetch_voc2012(folder: Path, *, url: str = VOC2012_URL, checksum: str = VOC20
     root = folder / _INSIDE
     if _is_complete(root):
         return root
+    with needing_extra("download", "Downloading PASCAL VOC"):
+        import pooch
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with FileLock(folder / ".voc2012.lock"):
