@@ -7,7 +7,21 @@ from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from det_lynx.config import AdapterSettings, Rate, RuntimeSettings, Settings, overridden
 
-MethodName = Literal["lynx_ridge", "ridge", "class_means", "lynx", "lora", "inc_lora", "o_lora", "plan"]
+MethodName = Literal[
+    "lynx_ridge",
+    "ridge",
+    "class_means",
+    "lynx",
+    "lora",
+    "inc_lora",
+    "o_lora",
+    "plan",
+    "inflora",
+    "sd_lora",
+    "l2p",
+    "dual_prompt",
+]
+PROMPT_BLOCKS = {"l2p": 1, "dual_prompt": 2}  # the methods that learn prompts, and the fewest blocks for each
 
 
 class LynxSettings(Settings):
@@ -36,6 +50,12 @@ class OLoraSettings(Settings):
     weight: Rate = 0.5
 
 
+class InfLoraSettings(Settings):
+    """The share of the first task's inputs that InfLoRA protects. It rises towards 1 over the tasks."""
+
+    energy: float = Field(default=0.95, gt=0, lt=1)
+
+
 class ClassifierSettings(Settings):
     """What shapes a classifier, and so is stored with it."""
 
@@ -45,11 +65,18 @@ class ClassifierSettings(Settings):
     lynx: LynxSettings = LynxSettings()
     plan: PlanSettings = PlanSettings()
     o_lora: OLoraSettings = OLoraSettings()
+    inflora: InfLoraSettings = InfLoraSettings()
 
     @property
     def is_cumulative(self) -> bool:
         """Whether a task builds on those before it."""
         return self.method not in ("lynx", "lora")
+
+    @property
+    def placement(self) -> AdapterSettings:
+        """Says which stages train. Prompts change no weight, yet go on whole blocks."""
+        whole = {"kind": "full", "layers": "all"}
+        return self.adapter.model_copy(update=whole) if self.method in PROMPT_BLOCKS else self.adapter
 
     @property
     def patch_blocks(self) -> int:
@@ -61,8 +88,13 @@ class ClassifierSettings(Settings):
             raise ValueError(f"the method {self.method} has adapter.kind={kind}")
         if kind != "none" and not self.adapter.blocks:
             raise ValueError("with adapter.blocks=0 there is nothing to adapt: use method=ridge")
+        if self.adapter.blocks < (fewest := PROMPT_BLOCKS.get(self.method, 0)):
+            raise ValueError(f"{self.method} needs adapter.blocks={fewest} or more for its prompts")
+        if self.method in PROMPT_BLOCKS and self.adapter.layers != "all":
+            raise ValueError(f"{self.method} puts prompts on whole blocks, so it has adapter.layers=all")
         if kind == "lora" and self.is_cumulative and self.adapter.layers == "mlp":
-            raise ValueError(f"{self.method} adapts the attention's keys and values, not the MLP")
+            parts = "queries" if self.method == "sd_lora" else "keys"
+            raise ValueError(f"{self.method} adapts the attention's {parts} and values, not the MLP")
         return self
 
 
@@ -95,7 +127,7 @@ def _recipe(
     }
 
 
-# Each method's own defaults. Those that train, but for the first, have their papers'.
+# Each method's own defaults. docs/classification.md says where they depart from the papers'.
 RECIPES = {
     "lynx_ridge": _recipe(
         "spectral", mixing=16, patch_blocks=4, epochs=2, batch_size=16, rate=2e-2, mixing_rate=2e-3
@@ -104,8 +136,10 @@ RECIPES = {
     "class_means": _recipe("none"),
     "lynx": _recipe("spectral"),
     **dict.fromkeys(
-        ["lora", "inc_lora", "o_lora", "plan"], _recipe("lora", epochs=20, rate=5e-4, head_rate=5e-4)
+        ["lora", "inc_lora", "o_lora", "plan", "inflora", "sd_lora"],
+        _recipe("lora", epochs=20, rate=5e-4, head_rate=5e-4),
     ),
+    **dict.fromkeys(PROMPT_BLOCKS, _recipe("none", epochs=5, rate=3e-2, head_rate=3e-2)),
 }
 
 

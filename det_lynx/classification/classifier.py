@@ -7,9 +7,13 @@ import torch
 from torch import Tensor
 
 from det_lynx.backbones.trunk import Features
-from det_lynx.classification.backbone import FROZEN, INPUTS, Backbone
+from det_lynx.classification.backbone import FROZEN, Backbone
+from det_lynx.classification.dual_prompt import DualPrompt
+from det_lynx.classification.inflora import InfLora
+from det_lynx.classification.l2p import L2P
 from det_lynx.classification.method import File, Method
 from det_lynx.classification.running_sums import RunningSums
+from det_lynx.classification.sd_lora import SdLora
 from det_lynx.classification.separate import Separate
 from det_lynx.classification.summed import Plan, Summed
 from det_lynx.data.media.sources import Frame, Unreadable
@@ -30,9 +34,19 @@ def method_on(backbone: Backbone) -> Method:
             return Summed(backbone, backbone.settings.o_lora.weight)
         case "plan":
             return Plan(backbone)
+        case "inflora":
+            return InfLora(backbone)
+        case "sd_lora":
+            return SdLora(backbone)
+        case "l2p":
+            return L2P(backbone)
+        case "dual_prompt":
+            return DualPrompt(backbone)
 
 
 class Classifier:
+    """Scores images among the classes of some tasks."""
+
     def __init__(self, backbone: Backbone, files: Sequence[File]) -> None:
         self._backbone = backbone
         files = sorted(files, key=lambda file: file.info.place)
@@ -47,14 +61,14 @@ class Classifier:
             self.branches = method_on(backbone).branches(files)
         except ValueError as error:
             raise LynxError(f"A task of this model is damaged: {error}") from error
-        self.needs = [INPUTS if branch.encoder else FROZEN for branch in self.branches]
+        self.needs = {name for _, one, _ in self.branches for name in (one.needs if one else [FROZEN])}
 
     @torch.no_grad()
     def scores(self, features: Sequence[Features]) -> Tensor:
         """(B, C), from the trunk's features of B images."""
-        stacked = {name: torch.stack([one[name] for one in features]) for name in set(self.needs)}
+        stacked = {name: torch.stack([one[name] for one in features]) for name in self.needs}
         parts = [
-            score((encoder(stacked[INPUTS]) if encoder else stacked[FROZEN]).cpu())
+            score((encoder(*(stacked[name] for name in encoder.needs)) if encoder else stacked[FROZEN]).cpu())
             for _, encoder, score in self.branches
         ]
         return torch.cat(parts, dim=1)

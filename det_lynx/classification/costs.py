@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from det_lynx.backbones.identity import Pixels
-from det_lynx.classification.backbone import INPUTS, Backbone
+from det_lynx.classification.backbone import Backbone
 from det_lynx.classification.classifier import Classifier, method_on
 from det_lynx.classification.method import File
 
@@ -31,7 +31,9 @@ def costs(backbone: Backbone, files: Sequence[File], view: Pixels) -> dict[str, 
 
     encoder, backward = method_on(backbone).trainable(), None
     if parameters := list(encoder.learned().values()):
-        output = encoder(backbone.trunk([view], [INPUTS])[0][INPUTS][None]).square().sum()
+        [features] = backbone.trunk([view], encoder.needs)
+        inputs = [features[name][None] for name in encoder.needs]
+        output = encoder(*inputs).square().sum() + encoder.penalty(*inputs)
         backward = milliseconds(lambda: torch.autograd.grad(output, parameters, retain_graph=True))
     switches = not backbone.settings.is_cumulative
     return {

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from det_lynx.classification.backbone import FROZEN, INPUTS, Encoder
+from det_lynx.classification.backbone import FROZEN, Encoder
 from det_lynx.classifier_config import ClassifierTraining
 from det_lynx.data.augment import View
 from det_lynx.data.records import Sample
@@ -32,8 +32,9 @@ class Reader:
     def fill(self, views: Sequence[View], description: str) -> None:
         self.cache.fill(self.processes.share(views), description)
 
-    def stacked(self, views: Sequence[View], feature: str) -> Tensor:
-        return torch.stack([self.cache[view][0][feature] for view in views])
+    def stacked(self, views: Sequence[View], names: Sequence[str]) -> list[Tensor]:
+        features = [self.cache[view][0] for view in views]
+        return [torch.stack([one[name] for one in features]) for name in names]
 
     @torch.no_grad()
     def vectors(self, views: Sequence[View], encoder: Encoder | None, description: str) -> Tensor:
@@ -41,19 +42,26 @@ class Reader:
 
         def own() -> Iterator[Tensor]:
             for batch in batched(track(self.processes.share(views), description), self.batch_size):
-                yield encoder(self.stacked(batch, INPUTS)) if encoder else self.stacked(batch, FROZEN)
+                yield (
+                    encoder(*self.stacked(batch, encoder.needs))
+                    if encoder
+                    else self.stacked(batch, [FROZEN])[0]
+                )
 
         return torch.cat(self.processes.gather([part.cpu() for part in own()]))
 
 
 @dataclass(frozen=True)
 class Lesson:
+    """A task's images, and the way to train on them."""
+
     name: str
     classes: Sequence[str]
     samples: Sequence[Sample]
     reader: Reader
     settings: ClassifierTraining
     seed: int
+    task_count: int  # in the whole run
     on_step: Callable[[Mapping[str, float]], None] | None = None
 
     @property
@@ -80,12 +88,15 @@ class Lesson:
 
         def loss_of(indices: Sequence[int], step: int) -> Tensor:
             batch = [views[index] for index in indices]
-            inputs = self.reader.stacked(batch, INPUTS)
-            labels = self.labels([view.sample for view in batch]).to(inputs.device)
-            return loss(
-                lambda: F.cross_entropy(head(encoder(inputs)), labels, reduction="sum") / settings.batch_size,
-                step,
-            )
+            features = self.reader.stacked(batch, encoder.needs)
+            labels = self.labels([view.sample for view in batch]).to(features[0].device)
+
+            def entropy() -> Tensor:
+                return (
+                    F.cross_entropy(head(encoder(*features)), labels, reduction="sum") / settings.batch_size
+                )
+
+            return loss(entropy, step) + encoder.penalty(*features) / settings.batch_size
 
         groups = [
             ([one], settings.mixing_rate if name.endswith("mixing") else settings.rate)

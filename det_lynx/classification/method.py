@@ -26,6 +26,8 @@ class Branch(NamedTuple):
 
 
 class Method(Protocol):
+    """A way to learn tasks in turn, and to classify with their files."""
+
     def learn(self, lesson: Lesson, earlier: Sequence[File]) -> dict[str, np.ndarray]: ...
 
     def branches(self, files: Sequence[File]) -> list[Branch]:

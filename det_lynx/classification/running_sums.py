@@ -26,6 +26,8 @@ HEAD_SCALE = 12
 
 @dataclass(frozen=True)
 class Sums:
+    """All that is kept of some images' unit-length vectors."""
+
     gram: Tensor  # (D, D): the sum of each vector's outer product with itself
     classes: Tensor  # (C, D): the sum of each class's vectors
     count: Tensor  # (): of images
@@ -76,6 +78,8 @@ class _CosineHead(nn.Module):
 
 
 class RunningSums:
+    """Each task stores its `Sums`, and the classifier is solved from their total."""
+
     def __init__(self, backbone: Backbone, *, ridge: bool) -> None:
         self._backbone, self._ridge = backbone, ridge
         self._adapts = backbone.settings.adapter.kind != "none"

@@ -14,6 +14,8 @@ from det_lynx.tensors import as_stored
 
 
 class Separate:
+    """Tasks that share nothing but the frozen backbone."""
+
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
 

@@ -11,14 +11,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from det_lynx.adapters.adapt import with_layers
-from det_lynx.backbones.vit import SplitQkv
 from det_lynx.classification.backbone import Backbone, Encoder
 from det_lynx.classification.lesson import Lesson
-from det_lynx.classification.method import Branch, File, head_table, new_head, softmax_of
+from det_lynx.classification.method import File
+from det_lynx.classification.one_model import OneModel
 from det_lynx.classifier_config import PlanSettings
 from det_lynx.errors import LynxError
-from det_lynx.tensors import as_stored, stored_tensor
+from det_lynx.tensors import stored_tensor
 from det_lynx.training.processes import Processes
 
 WINDOW_STEPS = 50  # PLAN chooses the next task's columns from this many of a task's last steps
@@ -54,28 +53,32 @@ class SummedLinear(nn.Module):
         return ~torch.cat([self.earlier, self.down]).any(dim=0)
 
 
-class Summed:
+class Summed(OneModel):
     """Inc-LoRA, and with `orthogonality` O-LoRA."""
 
     def __init__(self, backbone: Backbone, orthogonality: float = 0) -> None:
-        self._backbone, self._orthogonality = backbone, orthogonality
-        self._rank = backbone.settings.adapter.rank
+        super().__init__(backbone)
+        self._rank, self._orthogonality = backbone.settings.adapter.rank, orthogonality
 
     def trainable(self, earlier: Sequence[File] = ()) -> Encoder:
-        encoder = self._merged(earlier)
+        encoder = self.trained(earlier)
         for name, layer in layers_of(encoder).items():
             layer.begin(self._new_down(name, layer, earlier))
         return encoder
 
-    def learn(self, lesson: Lesson, earlier: Sequence[File]) -> dict[str, np.ndarray]:
-        encoder, head = self.trainable(earlier), new_head(self._backbone, len(lesson.classes))
-        extras = self._fit(lesson, encoder, head)
-        return as_stored(encoder.learned() | head_table(head)) | extras
+    def trained(self, files: Sequence[File]) -> Encoder:
+        encoder = self._backbone.with_projections("kv", SummedLinear)
+        for name, layer in layers_of(encoder).items():
+            for file in files:
+                up = stored_tensor(
+                    file.tensors, f"{name}.up", (len(layer.weight), self._rank), layer.weight.device
+                )
+                layer.merge(up, self._stored_down(name, layer, file))
+        return encoder
 
-    def branches(self, files: Sequence[File]) -> list[Branch]:
-        return [Branch(files, self._merged(files), softmax_of(files, self._backbone.network.width))]
-
-    def _fit(self, lesson: Lesson, encoder: Encoder, head: nn.Module) -> dict[str, np.ndarray]:
+    def _fit(
+        self, lesson: Lesson, encoder: Encoder, head: nn.Module, earlier: Sequence[File]
+    ) -> dict[str, np.ndarray]:
         weight = self._orthogonality / lesson.reader.processes.count  # each process adds it once
         layers = layers_of(encoder).values()
 
@@ -94,27 +97,13 @@ class Summed:
             file.tensors, f"{name}.down", (self._rank, layer.weight.shape[1]), layer.weight.device
         )
 
-    def _merged(self, files: Sequence[File]) -> Encoder:
-        fused = [one for one in self._backbone.network.modules() if isinstance(one, SplitQkv)]
-        wanted = {one.get_submodule(name) for one in fused for name in "kv"}
-        encoder = self._backbone.encoder(
-            lambda stage: with_layers(
-                stage, lambda one: SummedLinear(one) if isinstance(one, nn.Linear) and one in wanted else None
-            )
-        )
-        for name, layer in layers_of(encoder).items():
-            for file in files:
-                up = stored_tensor(
-                    file.tensors, f"{name}.up", (len(layer.weight), self._rank), layer.weight.device
-                )
-                layer.merge(up, self._stored_down(name, layer, file))
-        return encoder
-
 
 class Plan(Summed):
     """Each task's `down` is r rows of the identity, so it owns r columns of the weight."""
 
-    def _fit(self, lesson: Lesson, encoder: Encoder, head: nn.Module) -> dict[str, np.ndarray]:
+    def _fit(
+        self, lesson: Lesson, encoder: Encoder, head: nn.Module, earlier: Sequence[File]
+    ) -> dict[str, np.ndarray]:
         layers, settings = layers_of(encoder), self._backbone.settings.plan
         planner = Planner(list(layers.values()), settings, lesson.steps, lesson.reader.processes)
         lesson.fit(encoder, head, planner.loss)

@@ -117,7 +117,9 @@ class _Run:
             if main:
                 self._folder.log(task=name, **entry)
 
-        lesson = Lesson(name, classes, samples, self._reader, self._config.train, seed, on_step)
+        lesson = Lesson(
+            name, classes, samples, self._reader, self._config.train, seed, self._config.data.tasks, on_step
+        )
         if not self._processes.from_main(name in model.names()):  # a resumed run goes on after its last task
             log.info("%s: learning %d classes from %d images.", name, len(classes), len(samples))
             with Seeded(seed):

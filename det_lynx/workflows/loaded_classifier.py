@@ -16,6 +16,8 @@ from det_lynx.workflows.findings import Found
 
 
 class LoadedClassifier:
+    """Labels frames with a model folder's tasks."""
+
     def __init__(self, folder: ModelFolder, settings: ClassifierSettings, config: LearnConfig) -> None:
         self._folder = folder
         checkpoint, size = find_checkpoint(*folder.checkpoint(config)), folder.base().preprocessing.size

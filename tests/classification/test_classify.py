@@ -88,7 +88,7 @@ def test_separate_tasks_are_shared_and_removed(run_of, colours, tmp_path, method
         other.add_task(foreign)
 
 
-@pytest.mark.parametrize("method", ["lynx_ridge", "ridge", "inc_lora", "o_lora", "plan"])
+@pytest.mark.parametrize("method", ["lynx_ridge", "ridge", "inc_lora", "o_lora", "plan", "inflora", "l2p"])
 def test_cumulative_tasks_stay_together(run_of, colours, tmp_path, method):
     model = Model(shutil.copytree(run_of(method) / "model", tmp_path / "model"), RUNTIME)
     with pytest.raises(LynxError, match="none can be removed"):
@@ -125,7 +125,7 @@ def test_the_script_runs_on_the_default_engine_and_prints(recipe, tmp_path):
     assert metrics_of(tmp_path)["task_free"]["accuracy"] > 80
 
 
-@pytest.mark.parametrize("method", ["lynx_ridge", "plan"])
+@pytest.mark.parametrize("method", ["lynx_ridge", "plan", "inflora", "dual_prompt"])
 def test_an_interrupted_run_ends_the_same(run_of, recipe, tmp_path, monkeypatch, method):
     def interrupt(self, **entry):
         if entry["task"] == "task1" and "accuracy" in entry:
@@ -171,12 +171,20 @@ def test_every_shipped_config_runs(config, precision, recipe, resnet, tmp_path):
     assert metrics["task_free"]["accuracy"] > 80
 
 
+@pytest.mark.parametrize("method", ["inflora", "sd_lora", "l2p", "dual_prompt"])
+def test_the_baselines_train_in_bf16(recipe, tmp_path, method):
+    given = {"method": method, "runtime.precision": "bf16", "output": tmp_path}
+    assert Model.classify(CONFIG, recipe | given)["task_aware"]["accuracy"] > 80
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
         ({"method": "plan", "adapter.rank": 20}, "basis runs out.*adapter.rank=16"),
         ({"method": "plan", "adapter.kind": "spectral"}, "has adapter.kind=lora"),
         ({"method": "plan", "adapter.layers": "mlp"}, "keys and values"),
+        ({"method": "dual_prompt", "adapter.blocks": 1}, "adapter.blocks=2 or more"),
+        ({"method": "l2p", "adapter.layers": "mlp"}, "whole blocks"),
         ({"method": "pan"}, "method: Input should be"),
         ({"adapter.blocks": 0}, "nothing to adapt"),
         ({"data.tasks": 5}, "only 4 classes"),

@@ -18,11 +18,15 @@ from det_lynx.backbones.hub import find_checkpoint
 from det_lynx.backbones.vit import Vit
 from det_lynx.classification.backbone import Backbone
 from det_lynx.classification.classifier import method_on
+from det_lynx.classification.dual_prompt import attend
+from det_lynx.classification.inflora import directions_to_remember, remembered
 from det_lynx.classification.running_sums import PENALTIES, Sums
+from det_lynx.classification.sd_lora import DecoupledLinear
 from det_lynx.classification.summed import Planner, SummedLinear, layers_of
 from det_lynx.classifier_config import ClassifyConfig, PlanSettings
 from det_lynx.config import AdapterSettings
 from det_lynx.config_files import load_config
+from det_lynx.data.media.images import load_image
 from det_lynx.evaluation.accuracy import accuracy_figures, mark
 from det_lynx.hardware import Runtime
 from det_lynx.store.model_folder import ModelFolder
@@ -185,3 +189,98 @@ def test_vit_b_16_has_the_counted_spectral_values(monkeypatch, layers, count):
     ).adapter
     end = Vit(None, 224).end(adapter, lambda stage: Adapters().adapt(stage, adapter))
     assert sum(one.numel() for one in end.parameters() if one.requires_grad) == count
+
+
+def test_inflora_leaves_what_earlier_tasks_read_alone(vit, colours, tmp_path):
+    method, files = two_tasks(vit, colours, tmp_path, method="inflora")
+    before, after = (layers_of(method.trained(files[:count])) for count in (1, 2))
+    for name in before:
+        block = name.removeprefix("adapted.").rpartition(".")[0]
+        old, change = remembered(files[:1], block, 32).float(), after[name].weight - before[name].weight
+        assert len(old) and (change @ old.T).norm() < 2e-3 * change.norm()
+        both = remembered(files, block, 32)
+        torch.testing.assert_close(both @ both.T, torch.eye(len(both)).double(), atol=1e-5, rtol=0)
+
+
+def test_inflora_starts_from_the_main_directions_of_its_inputs(vit, colours, tmp_path):
+    _, (first, _) = two_tasks(vit, colours, tmp_path, method="inflora", **{"runtime.precision": "fp32"})
+    backbone = backbone_of(vit, method="inflora")
+    paths = [path for name in first.info.classes for path in (colours / "train" / name).iterdir()]
+    views = [backbone.identity.preprocessing.pixels(load_image(path)) for path in paths]
+    tokens = torch.cat([one["inputs"] for one in backbone.trunk(views, ["inputs"])]).float()
+    main = torch.linalg.svd(backbone.network.stages[0].norm(tokens)).Vh[:8]
+    down = torch.tensor(first.tensors["adapted.stages.0.attn.qkv.v.down"]).float()
+    torch.testing.assert_close((3**0.5 * down @ main.T).abs(), torch.eye(8), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(("energy", "axes"), [(0.5, []), (0.8, [2]), (0.97, [2, 0])])
+def test_inflora_remembers_the_fewest_directions_that_reach_the_energy(energy, axes):
+    """The squares are 4, 16, 9 and 0 of 29, and the second direction is remembered already."""
+    moment, free = torch.diag(torch.tensor([2.0, 4, 3, 0])), torch.diag(torch.tensor([1.0, 0, 1, 1]))
+    assert directions_to_remember(moment, free, energy).abs().argmax(dim=1).tolist() == axes
+
+
+def test_sd_lora_rescales_earlier_directions_and_never_turns_them(vit, colours, tmp_path):
+    method, files = two_tasks(vit, colours, tmp_path, method="sd_lora")
+    old, new = files[1].tensors["adapted.magnitudes"].tolist()
+    assert min(abs(old - 0.8), abs(new - 0.8)) > 0.005
+    layers = [
+        one
+        for one in method.trained(files).named_modules(prefix="adapted")
+        if isinstance(one[1], DecoupledLinear)
+    ]
+    assert [name[-1] for name, _ in layers] == list("qvqv")
+    for name, layer in layers:
+        ups, downs = (
+            [torch.tensor(one.tensors[f"{name}.{part}"]).float() for one in files] for part in ("up", "down")
+        )
+        expected = old * ups[0] @ downs[0] / (ups[0].norm() * downs[0].norm()) + new * ups[1] @ downs[1]
+        torch.testing.assert_close((layer(torch.eye(32)) - layer.frozen(torch.eye(32))).T, expected)
+
+
+def test_l2p_trains_only_the_prompts_and_keys_that_an_image_chooses(vit):
+    pool = method_on(backbone_of(vit, method="l2p")).trainable()
+    pool.keys.data = torch.eye(10, 32)
+    inputs, queries = torch.randn(2, 5, 32), torch.zeros(2, 32)
+    queries[0, [1, 3, 5, 7]], queries[1, [0, 2, 4, 6]] = 1, 1
+    vectors = pool(inputs, queries)
+    torch.testing.assert_close(vectors[:1], pool(inputs[:1], queries[:1]))  # the batch has no say
+    tokens = pool.stages(torch.cat([*pool.prompts[[1, 3, 5, 7]], inputs[0]])[None])
+    torch.testing.assert_close(vectors[0], tokens[0, :40].mean(dim=0))
+    (vectors[0, 0] + pool.penalty(inputs[:1], queries[:1])).backward()
+    for learned in pool.learned().values():
+        assert learned.grad.flatten(1).any(dim=1).nonzero()[:, 0].tolist() == [1, 3, 5, 7]
+
+
+def test_l2ps_tasks_go_on_with_one_pool(vit, colours, tmp_path):
+    method, files = two_tasks(vit, colours, tmp_path, method="l2p")
+    assert np.array_equal(method.trainable(files[:1]).prompts.detach(), files[0].tensors["adapted.prompts"])
+    assert np.array_equal(method.trained(files).prompts.detach(), files[1].tensors["adapted.prompts"])
+    assert not np.array_equal(*(one.tensors["adapted.prompts"] for one in files))
+
+
+def test_dual_prompt_gives_an_image_its_own_tasks_expert_and_the_latest_general_prompt(
+    vit, colours, tmp_path
+):
+    method, files = two_tasks(vit, colours, tmp_path, method="dual_prompt")
+    backbone, final = backbone_of(vit, method="dual_prompt"), method.trained(files)
+    assert not np.array_equal(*(one.tensors["adapted.general"] for one in files))
+    for file in files:
+        alone = method.trained([file])
+        alone.general.data = torch.tensor(files[1].tensors["adapted.general"]).float()
+        inputs, queries = torch.randn(1, 5, 32), alone.key.detach()[None]
+        torch.testing.assert_close(final(inputs, queries), alone(inputs, queries))
+        paths = [path for name in file.info.classes for path in (colours / "train" / name).iterdir()]
+        views = [backbone.identity.preprocessing.pixels(load_image(path)) for path in paths]
+        mean = F.normalize(torch.stack([one["frozen"] for one in backbone.trunk(views, ["frozen"])])).mean(
+            dim=0
+        )
+        assert F.cosine_similarity(alone.key, mean, dim=0) > 0.9
+    assert not torch.allclose(final(inputs, queries), final(inputs, final.other_keys[0][None]), atol=1e-3)
+
+
+def test_a_prefix_acts_as_further_tokens_that_are_only_looked_at(vit):
+    stage, tokens = backbone_of(vit).network.stages[0], torch.randn(2, 8, 32)
+    _, keys, values = stage.attn.qkv(stage.norm(tokens[:, :3])).chunk(3, dim=-1)
+    prefixed = attend(stage, tokens[:, 3:], torch.stack([keys, values], dim=1))
+    torch.testing.assert_close(prefixed, stage(tokens)[:, 3:])
