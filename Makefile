@@ -6,7 +6,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 BIN := .venv/bin
 DETECTRON2 := .venv-detectron2
 
-.PHONY: setup demo test accuracy lint
+.PHONY: setup demo test accuracy lint page check-page
 
 setup: .venv/.installed $(if $(CONDA),$(DETECTRON2)/.installed)
 
@@ -47,3 +47,17 @@ lint: .venv/.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The studio's page. Only these targets need Node.js, since the built copy is committed.
+studio/node_modules/.installed: studio/package.json studio/package-lock.json
+	npm --prefix studio ci
+	touch $@
+
+page: studio/node_modules/.installed
+	npm --prefix studio run build
+
+check-page: studio/node_modules/.installed
+	npm --prefix studio run check
+	npm --prefix studio run build -- --logLevel warn --outDir node_modules/.page
+	@diff --recursive --brief studio/node_modules/.page det_lynx/studio/page \
+	  || { echo "det_lynx/studio/page is stale. Run \`make page\`, and commit it."; exit 1; }

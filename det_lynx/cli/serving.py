@@ -1,14 +1,16 @@
 """The commands that keep running until they are stopped."""
 
-from typing import TYPE_CHECKING, Annotated
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
+import det_lynx
 from det_lynx.cli.arguments import ModelPath, Settings, open_model, stopping_is_success
 from det_lynx.data.extras import needing_extra
 
-if TYPE_CHECKING:
-    pass
+Port = Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")]
 
 app = Typer()
 
@@ -20,7 +22,7 @@ def serve(
     host: Annotated[
         str, Option(help="The address to listen on. Beyond loopback, give a token.")
     ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
+    port: Port = 8000,
     token: Annotated[str | None, Option(envvar="DET_LYNX_TOKEN", help="What clients must send.")] = None,
 ) -> None:
     """Answer requests for detections over HTTP."""
@@ -31,3 +33,22 @@ def serve(
     with stopping_is_success(), serving(opened, host=host, port=port, token=token) as server:
         print(f"Ready at {server.url}, with its manual at /docs. Ctrl-C stops it.", flush=True)
         server.wait()
+
+
+@app.command()
+def studio(
+    model: ModelPath,
+    images: Annotated[Path, Argument(metavar="IMAGES", help="A folder of images, labelled or not.")],
+    settings: Settings = None,
+    port: Port = 8001,
+    browser: Annotated[bool, Option(help="Open the page, if there is a terminal and a screen.")] = True,
+) -> None:
+    """Label images, learn from them and correct the model, in a browser."""
+    with needing_extra("studio", "The studio"):
+        from det_lynx.studio.app import studio
+        from det_lynx.studio.browser import opened_in_browser
+
+    with stopping_is_success(), studio(det_lynx.Model(model, settings or ()), images, port=port) as server:
+        print(f"The studio is at {server.url}\nThat address is its key. Ctrl-C stops it.", flush=True)
+        with opened_in_browser(server.url) if browser else nullcontext():
+            server.wait()

@@ -8,7 +8,7 @@ from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
-from det_lynx.server.guards import Access, guard
+from det_lynx.server.guards import NO_TELEMETRY, Access, guard
 from det_lynx.server.label_studio.images import LabelStudio
 from det_lynx.server.label_studio.routes import label_studio_routes
 from det_lynx.server.queueing import QUEUE_REFUSALS, queued_route
@@ -51,7 +51,7 @@ def create_app(model: ServedModel, access: Access, label_studio: LabelStudio | N
         swagger_ui_parameters={"validatorUrl": None},
         generate_unique_id_function=lambda route: route.name,
         responses=documented({403: "The Host or the Origin is not this server's."}),
-        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+        telemetry=NO_TELEMETRY,
     )
     guard(app, access, model.limits, public=_PUBLIC, inline_scripts=True)  # /docs starts with one
     # The guard checks the token. This only describes it, and gives the page its Authorize button.

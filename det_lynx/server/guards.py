@@ -2,10 +2,11 @@
 
 import base64
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from secrets import compare_digest
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.datastructures import Headers, MutableHeaders
@@ -25,6 +26,7 @@ _BROWSER_RULES = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+NO_TELEMETRY: Any = {"auto_configure": False, "tracing": False, "metrics": False, "logs": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +78,17 @@ def _offered_token(headers: Headers) -> bytes:
 
 
 def guard(
-    app: FastAPI, access: Access, limits: Limits, *, public: Sequence[str] = (), inline_scripts: bool = False
+    app: FastAPI,
+    access: Access,
+    limits: Limits,
+    *,
+    public: Sequence[str] = (),
+    inline_scripts: bool = False,
+    headers: Mapping[str, str] | None = None,
 ) -> None:
     """Put every route of `app` behind the checks. The `public` paths, and those below, need no token."""
     policy = f"{_PAGE_POLICY}; script-src 'self' 'unsafe-inline'" if inline_scripts else _PAGE_POLICY
-    rules = _BROWSER_RULES | {"Content-Security-Policy": policy}
+    rules = _BROWSER_RULES | {"Content-Security-Policy": policy, **(headers or {})}
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=limits.body_bytes)  # counts chunked bodies
     app.add_middleware(_Guard, access=access, limits=limits, public=public, rules=rules)
     answer_errors_in_one_form(app)

@@ -41,7 +41,7 @@ class ServedModel:
 
     def load(self) -> None:
         """Run the model once, so that the first request waits for no download or compiler."""
-        if _retried(self._model.tasks):
+        if retried(self._model.tasks):
             self._stream([self._blank], Options())  # a download belongs in this thread, which Ctrl-C reaches
             self._batcher.submit(self._blank, Options()).result()
         self._is_loaded = True
@@ -57,7 +57,7 @@ class ServedModel:
 
     def tasks(self) -> list[TaskInfo | ClassifierInfo]:
         try:
-            return _retried(self._model.tasks)
+            return retried(self._model.tasks)
         except _MODEL_ERRORS as error:
             raise self._unavailable(str(error)) from None
 
@@ -74,7 +74,7 @@ class ServedModel:
 
     def _stream(self, images: list[bytes], options: Options) -> Iterator[Result]:
         """This call settles the tasks. Images go in encoded: the model decodes ahead of its network."""
-        return _retried(partial(self._model.stream, images, **options.model_dump()))
+        return retried(partial(self._model.stream, images, **options.model_dump()))
 
     def _fault(self, options: Options) -> str | None:
         """Why the model would not run, found without running it."""
@@ -108,7 +108,7 @@ class ServedModel:
         return Refusal.for_now(503, "The model cannot run. The server's log says why.")
 
 
-def _retried[Value](read: Callable[[], Value]) -> Value:
+def retried[Value](read: Callable[[], Value]) -> Value:
     """A task can be removed after the model has listed it and before it is read. The next list lacks it."""
     for _ in range(ATTEMPTS - 1):
         with suppress(LynxError, FileNotFoundError):
