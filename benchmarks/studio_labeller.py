@@ -1,0 +1,128 @@
+"""Count the box edits that labelling takes in the studio, against drawing every box.
+
+    python benchmarks/studio_labeller.py DATA... [--images 100] [--fast] [--ranked]
+
+A script stands in for the user, through the page's own routes, and answers from DATA's true boxes. It starts
+with no model, types the classes' names, and presses Learn after 5, 10, 20, 40 and 70 images. It leaves the
+slider alone, and asks for no look-alikes.
+
+A suggestion is kept if its IoU with a true box is 0.5, and is saved as it is. Drawing, rejecting or renaming
+one box is an edit, and so is rejecting all. Accepting the rest is none: it is the key that ends the image.
+"""
+
+import random
+import shutil
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import numpy as np
+from common import parser_for, print_table, timed
+from scipy.optimize import linear_sum_assignment
+
+from det_lynx import Model
+from det_lynx.data.boxes import iou
+from det_lynx.data.formats.opening import open_dataset
+from det_lynx.data.records import Objects
+from det_lynx.evaluation.ap import MIN_OVERLAP
+from det_lynx.studio.app import studio
+
+LESSONS = (5, 10, 20, 40, 70)
+TIGHT = 0.7  # a stricter user also resizes the kept boxes that overlap less
+EDITS = ("drawn", "rejected", "renamed")
+
+
+def corrected(truth: Objects, shown: list[dict[str, Any]]) -> tuple[list[dict[str, Any]], Counter[str]]:
+    """An image's boxes once they are right, and the edits that this took."""
+    boxes = [
+        {"label": label, "corners": box}
+        for label, box in zip(truth.labels, truth.boxes.tolist(), strict=True)
+    ]
+    overlaps = iou(truth.boxes, np.reshape([one["corners"] for one in shown], (-1, 4)))
+    agrees = np.array(truth.labels, object)[:, None] == np.array([one["label"] for one in shown], object)
+    worth = (overlaps >= MIN_OVERLAP) * (2 + agrees + overlaps / 2)
+    pairs = [pair for pair in zip(*linear_sum_assignment(worth, maximize=True), strict=True) if worth[pair]]
+    edits = Counter(
+        drawn=len(truth) - len(pairs),
+        rejected=len(shown) - len(pairs),
+        renamed=sum(not agrees[pair] for pair in pairs),
+    )
+    if edits.total() > len(truth) + 1:
+        return boxes, Counter(drawn=len(truth), rejected=1)
+    for true, kept in pairs:
+        boxes[true]["corners"] = shown[kept]["corners"]
+    return boxes, edits + Counter(loose=sum(overlaps[pair] < TIGHT for pair in pairs))
+
+
+def run_job(page: httpx2.Client, route: str, job: str) -> None:
+    page.post(route)
+    while (state := page.get("overview").json()[job])["phase"] == "running":
+        time.sleep(0.5)
+    if state["error"]:
+        raise SystemExit(state["error"])
+
+
+def label(page: httpx2.Client, truths: dict[str, Objects], count: int, *, ranked: bool) -> Counter[str]:
+    total, waiting = Counter[str](), list(truths)
+    for done in range(count):
+        if done in LESSONS:
+            total["seconds"] += timed(run_job, page, "learning", "learning")[0]
+            if ranked:
+                run_job(page, "review", "reviewing")
+                waiting = page.get("review").json()["order"]
+        query = {"name": waiting.pop(0)}
+        truth, found = truths[query["name"]], page.get("suggestions", params=query).json()
+        boxes, edits = corrected(truth, [one for one in found if one["score"] >= one["threshold"]])
+        page.put("labels", params=query, json={"labels": {"boxes": boxes, "done": True}, "revision": ""})
+        total += edits + Counter(boxes=len(truth))
+    return total
+
+
+def row_for(data: Path, count: int, *, fast: bool, ranked: bool, seed: int) -> list[object]:
+    dataset = open_dataset(data)
+    samples = random.Random(seed).sample(dataset.splits["train"], count)
+    with tempfile.TemporaryDirectory() as work:
+        (folder := Path(work, "images")).mkdir()
+        truths = {f"{place:04}{one.path.suffix}": one.objects for place, one in enumerate(samples)}
+        for name, sample in zip(truths, samples, strict=True):
+            shutil.copyfile(sample.path, folder / name)
+        with studio(Model(Path(work, "model")), folder, port=0, fast=fast) as server:
+            address, _, token = server.url.partition("/#token=")
+            with httpx2.Client(
+                base_url=f"{address}/api",
+                headers={"Authorization": f"Bearer {token}"},
+                timeout=None,
+                trust_env=False,
+                event_hooks={"response": [httpx2.Response.raise_for_status]},
+            ) as page:
+                for name in dataset.classes:
+                    page.patch("choices", json={"add_class": name})
+                total = label(page, truths, count, ranked=ranked)
+    edits, boxes = sum(total[kind] for kind in EDITS), total["boxes"]
+    shares = [f"{number / boxes:.0%}" for number in (edits, edits + total["loose"])]
+    return [data.name, boxes, *(total[kind] for kind in EDITS), edits, *shares, round(total["seconds"])]
+
+
+def main() -> None:
+    parser = parser_for(__doc__)
+    parser.add_argument("data", type=Path, nargs="+")
+    parser.add_argument("--images", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--fast", action="store_true")
+    parser.add_argument("--ranked", action="store_true", help="follow What next's order after each lesson")
+    given = parser.parse_args()
+    shares = "Of drawing all", f"With resizing below IoU {TIGHT}"
+    print_table(
+        ("Data", "Boxes", *map(str.capitalize, EDITS), "Edits", *shares, "Seconds learning"),
+        (
+            row_for(one, given.images, fast=given.fast, ranked=given.ranked, seed=given.seed)
+            for one in given.data
+        ),
+    )
+
+
+if __name__ == "__main__":
+    main()
