@@ -1,6 +1,5 @@
 """What the user has chosen for a folder, which is kept beside its labels."""
 
-import re
 from pathlib import Path
 from threading import Lock
 from typing import Annotated
@@ -16,7 +15,7 @@ from det_lynx.studio.labels import ClassName
 class Choices(BaseModel):
     """The task that Learn teaches, the classes that were typed, and the tasks that make no suggestions."""
 
-    task: str
+    task: str | None = None
     classes: list[str] = []
     switched_off: list[str] = []
 
@@ -34,9 +33,9 @@ class Change(BaseModel):
 class ChoicesFile:
     """Its `value` is always what the file holds."""
 
-    def __init__(self, path: Path, folder_name: str) -> None:
+    def __init__(self, path: Path) -> None:
         self._path, self._lock = path, Lock()
-        self.value = Choices(task=re.sub(r"[^\w]+", "-", folder_name)[:50].strip("-") or "task")
+        self.value = Choices()
         if path.exists():
             try:
                 self.value = Choices.model_validate_json(path.read_bytes())

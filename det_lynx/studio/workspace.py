@@ -1,5 +1,6 @@
 """One model and one folder of images, with all that the studio keeps about them."""
 
+import re
 import shutil
 import tempfile
 from functools import partial
@@ -10,7 +11,7 @@ from pydantic import BaseModel
 
 from det_lynx.api import Model
 from det_lynx.errors import LynxError
-from det_lynx.studio.choices import ChoicesFile
+from det_lynx.studio.choices import Change, ChoicesFile
 from det_lynx.studio.images import ImageFolder
 from det_lynx.studio.jobs import Job, JobState
 from det_lynx.studio.label_store import LabelStore, count_boxes
@@ -67,7 +68,7 @@ class Workspace:
     def __init__(self, model: Model, folder: Path, *, fast: bool) -> None:
         self.model, self.tasks, self.images = model, Tasks(model), ImageFolder(folder)
         self.store = LabelStore(self.images)
-        self.choices = ChoicesFile(self.store.folder / ".choices.json", folder.name)
+        self.choices = ChoicesFile(self.store.folder / ".choices.json")
         self.suggester = Suggester(model, fast=fast)
         self.teacher, self.learning = Teacher(model, self.tasks, self.store, fast=fast), Job("learning")
         self.reviewer, self.reviewing = Reviewer(self.images, self.store, self.suggester), Job("the review")
@@ -92,7 +93,7 @@ class Workspace:
     def overview(self) -> Overview:
         # The jobs first: once one is seen to have ended, all that it changed is seen too.
         learning, reviewing = self.learning.state, self.reviewing.state
-        chosen, classes = self.choices.value, self._classes()
+        chosen, classes, taught = self.choices.value, self._classes(), self._task_name()
         return Overview(
             model=str(self.model.path),
             folder=str(self.images.root),
@@ -103,9 +104,9 @@ class Workspace:
                 TaskRow(name=task.name, classes=task.classes, on=task.name not in chosen.switched_off)
                 for task in self.tasks.all()
             ],
-            task=chosen.task,
+            task=taught,
             search=self._search(classes).key,
-            unlearned=self.teacher.unlearned(self.tasks.find(chosen.task)),
+            unlearned=self.teacher.unlearned(self.tasks.find(taught)),
             learning=learning,
             outcome=self.teacher.outcome,
             reviewing=reviewing,
@@ -115,7 +116,9 @@ class Workspace:
         return self._search(self._classes())
 
     def start_learning(self, *, force: bool) -> None:
-        self.learning.start(partial(self.teacher.learn, self.choices.value.task, force=force))
+        name = self._task_name()
+        self.choices.apply(Change(task=name))  # so that later labels cannot turn Learn to another task
+        self.learning.start(partial(self.teacher.learn, name, force=force))
 
     def start_review(self) -> None:
         self.reviewing.start(partial(self.reviewer.run, self.search()))
@@ -129,9 +132,17 @@ class Workspace:
             Model.convert(Path(work, "in"), format=format, out=Path(work, "out"))
             return Path(shutil.make_archive(str(folder / format), "zip", Path(work, "out")))
 
+    def _task_name(self) -> str:
+        """Unless the user has chosen, the task that these labels correct, or else the folder's name."""
+        if chosen := self.choices.value.task:
+            return chosen
+        labelled = count_boxes(self.store.done().values()).keys()
+        corrected = (task.name for task in self.tasks.all() if labelled and labelled <= set(task.classes))
+        return next(corrected, re.sub(r"\W+", "-", self.images.root.name)[:50].strip("-") or "task")
+
     def _classes(self) -> list[ClassRow]:
         boxes = count_boxes(self.store.entries.copy().values())
-        task = self.tasks.find(self.choices.value.task)
+        task = self.tasks.find(self._task_name())
         listed, learned = self.store.imported_classes, task.classes if task else ()
         fixed = {*listed, *learned, *boxes}
         names = dict.fromkeys([*listed, *self.choices.value.classes, *learned, *sorted(boxes)])

@@ -12,7 +12,6 @@ from det_lynx.data.media.images import load_image
 from det_lynx.data.media.sources import open_source
 from det_lynx.data.records import Objects
 from det_lynx.errors import LynxError
-from det_lynx.inference.tasks import Task
 from det_lynx.proposers.owlvit.tail import base_patches
 from det_lynx.proposers.protocol import OpenVocabulary
 from det_lynx.workflows.loaded_detector import LoadedDetector
@@ -45,10 +44,11 @@ def look_alikes(detector: LoadedDetector, path: Path, example: Objects) -> tuple
     proposer = networks.proposer
     if not isinstance(proposer, OpenVocabulary):
         raise LynxError("Look-alikes need a model whose base is OWL-ViT.")
-    anything = Task.zero_shot(proposer, "", {"object": "object"})
+    anything = proposer.zero_shot_tail(["object"], truncate=True)
     pixels = proposer.identity.preprocessing.pixels(image)
-    [features] = proposer.trunk([pixels], anything.tail.needs)
-    boxes, objectness = anything.propose(features)
+    [features] = proposer.trunk([pixels], anything.needs)
+    proposals = anything.propose(features)
+    boxes, objectness = proposals.boxes.cpu().clamp(0, 1), proposals.scores.cpu()
     drawn = torch.from_numpy(example.scaled(1 / image.width, 1 / image.height).boxes)
 
     embeddings, overlaps = base_patches(features).embeddings.cpu(), box_iou(drawn, boxes)[0]

@@ -60,7 +60,7 @@ export function Editor({ lost, ...props }: Props & { lost: Error | null }) {
   );
 }
 
-function SuggestionBar({ scene: { sheet, suggestions, isSuggesting }, commands }: Props) {
+function SuggestionBar({ scene: { sheet, suggestions, threshold, isSuggesting }, commands }: Props) {
   const { search } = useOverview();
   const confidence = useDesk((desk) => desk.confidence);
   const hasLookAlikes = useDesk((desk) => desk.lookAlikes.length > 0);
@@ -76,7 +76,6 @@ function SuggestionBar({ scene: { sheet, suggestions, isSuggesting }, commands }
       </Group>
     );
   }
-  const usual = Math.min(0.5, ...suggestions.map((one) => one.threshold));
   return (
     <Group {...bar}>
       {isSuggesting && <Loader size="xs" />}
@@ -93,7 +92,7 @@ function SuggestionBar({ scene: { sheet, suggestions, isSuggesting }, commands }
         label={null}
         thumbLabel="Confidence"
         color={confidence === null ? "gray" : undefined}
-        value={confidence ?? usual}
+        value={confidence ?? (Number.isFinite(threshold) ? threshold : FLOOR)}
         onChange={(value) => setDesk({ confidence: value })}
         onPointerUp={() => (document.activeElement as HTMLElement).blur()}
       />

@@ -25,6 +25,7 @@ export function Naming({ commands }: { commands: Commands }) {
       opened={naming !== null}
       onClose={close}
       title="What is in this box?"
+      closeButtonProps={{ "aria-label": "Close" }}
       size="sm"
       returnFocus={false}
       transitionProps={{ duration: 0 }}

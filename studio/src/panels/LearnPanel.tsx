@@ -1,4 +1,4 @@
-import { Badge, Button, Group, Loader, Stack, Text, TextInput, Tooltip } from "@mantine/core";
+import { Autocomplete, Badge, Button, Group, Loader, Stack, Text, Tooltip } from "@mantine/core";
 import { IconArrowBackUp, IconBolt } from "@tabler/icons-react";
 import { useMutation } from "@tanstack/react-query";
 import { Hint, JobStatus, Section, Swatch } from "../frame/parts";
@@ -58,7 +58,7 @@ export function LearnButton() {
 }
 
 export function LearnPanel() {
-  const { task, learning, outcome, unlearned } = useOverview();
+  const { task, tasks, learning, outcome, unlearned } = useOverview();
   const choice = useChoice();
   const rename = (name: string) =>
     name.trim() && name.trim() !== task && choice.mutate({ task: name.trim() });
@@ -83,12 +83,15 @@ export function LearnPanel() {
           )}
         </>
       )}
-      <TextInput
+      <Autocomplete
         key={task}
         size="xs"
         label="Task to teach"
-        description="A new name makes a new task. Other tasks never change."
+        description="Choose one to update, or type a new name. Other tasks never change."
         defaultValue={task}
+        data={tasks.map((one) => one.name)}
+        filter={({ options }) => options}
+        onOptionSubmit={rename}
         disabled={isRunning(learning)}
         onBlur={(event) => rename(event.currentTarget.value)}
         onKeyDown={(event) => event.key === "Enter" && event.currentTarget.blur()}

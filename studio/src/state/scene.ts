@@ -62,6 +62,7 @@ export function useScene(route: Route) {
     picture: picture.data,
     error: (sheet ? null : loading.error) ?? picture.error,
     suggestions,
+    threshold: Math.min(...[...lookAlikes, ...(found.data ?? [])].map((one) => one.threshold)),
     isSuggesting: wantsSuggestions && found.isPending,
     suggestionError: wantsSuggestions ? found.error : null,
     suggestAgain: found.refetch,
