@@ -1,6 +1,6 @@
 """How the tasks of one model get on with other domains' images, and with a worse camera.
 
-    python benchmarks/domains.py MODEL DATA [DATA ...] [--images N] [--altered N]
+    python benchmarks/domains.py MODEL DATA [DATA ...] [--images N] [--altered N] [--fast]
 
 A task belongs to the data set that has its classes. One that no task belongs to only gives foreign images.
 """
@@ -22,7 +22,7 @@ from det_lynx.evaluation.results import Stage
 from det_lynx.inference.tasks import Task
 from det_lynx.reporting.tables import percent
 from det_lynx.store.model_folder import ModelFolder
-from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.feature_cache import Caches
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
 from det_lynx.workflows.datasets import open_with_validation, verified_split
@@ -73,7 +73,7 @@ def under_cameras(tasks: Sequence[Task], own: Sequence[Sample], score: Score) ->
                 image.save(path, compress_level=1)
                 objects = sample.objects.scaled(image.width / sample.width, image.height / sample.height)
                 samples.append(Sample(path, path.name, *image.size, objects))
-            both = ([replace(task, verifier=None) for task in tasks], tasks)
+            both = ([replace(task, verifier=None, describer=None) for task in tasks], tasks)
             yield " → ".join(
                 percent(map50(samples, score(samples, one).task_free, classes_of(tasks))) for one in both
             )
@@ -85,15 +85,16 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--images", type=int, default=40, help="validation images of each data set")
     parser.add_argument("--altered", type=int, default=20, help="of those, under each camera")
+    parser.add_argument("--fast", action="store_true")
     arguments = parser.parse_args()
 
     folder, config = ModelFolder(arguments.model), LearnConfig()
     loaded = LoadedDetector(folder, config)
-    pipeline, networks = loaded.pipeline(folder.chosen(())), loaded.networks()
-    cache = FeatureCache(networks.proposer, pipeline.needs, config.runtime.cache_gb)
+    pipeline, networks = loaded.pipeline(folder.chosen(()), fast=arguments.fast), loaded.networks()
+    caches = Caches(config.runtime.cache_gb)
 
     def score(samples: Sequence[Sample], tasks: Sequence[Task]) -> Stage:
-        return Scorer(samples, networks, cache, Processes(networks.proposer.runtime)).score(tasks, "Scoring")
+        return Scorer(samples, caches, Processes(networks.runtime)).score(tasks, "Scoring")
 
     datasets = {data.name: open_with_validation(data) for data in arguments.data}
     images = {name: spread(verified_split(one, "val"), arguments.images) for name, one in datasets.items()}

@@ -29,7 +29,7 @@ from det_lynx.proposers.bases import open_proposer
 from det_lynx.proposers.losses import detection_loss
 from det_lynx.proposers.protocol import Target
 from det_lynx.proposers.scores import probabilities
-from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.feature_cache import Caches
 from det_lynx.training.learner import Learner
 from det_lynx.training.loop import WARMUP_STEPS, shuffled_batches
 from det_lynx.training.processes import Processes
@@ -42,14 +42,11 @@ LORA_RATE, QUERY_RATE, BIAS_RATE = 1e-3, 2e-3, 1e-2
 
 def learn_ours(material: Material, config: LearnConfig, runtime: Runtime) -> tuple[float, float]:
     started, processes = time.perf_counter(), Processes(runtime)
-    proposer = open_proposer(config, runtime)
-    cache = FeatureCache(proposer, proposer.needs(config), config.runtime.cache_gb)
-    networks = Networks(proposer, config.verifier)
-    file = Learner(networks, config, cache, processes).learn("task", material.classes, material.training)
+    networks = Networks(lambda: open_proposer(config, runtime), config.verifier, runtime)
+    caches = Caches(config.runtime.cache_gb)
+    file = Learner(networks, config, caches, processes).learn("task", material.classes, material.training)
     seconds = time.perf_counter() - started
-    stage = Scorer(material.validation, networks, cache, processes).score(
-        [Task.load(networks, file)], "Scoring"
-    )
+    stage = Scorer(material.validation, caches, processes).score([Task.load(networks, file)], "Scoring")
     return seconds, map50(material.validation, stage.task_free, material.classes)
 
 
@@ -76,7 +73,7 @@ class LoraLearner:
             sample = samples[next(order)[0]]
             true = sample.objects.only(self._classes).scaled(1 / sample.width, 1 / sample.height)
             classes = torch.tensor([self._classes.index(label) for label in true.labels], dtype=torch.long)
-            parts = (true.boxes, classes, true.ignored, true.crowd, [True] * len(self._classes))
+            parts = (true.boxes, classes, true.ignored, true.crowd, [True] * len(self._classes), true.scores)
             target = Target(*(torch.as_tensor(part, device=self._runtime.device) for part in parts))
             optimizer.zero_grad()
             detection_loss(*self._run(sample), target, "cross_entropy", l1_weight=1)[0].backward()

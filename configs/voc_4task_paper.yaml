@@ -7,6 +7,7 @@ head:
   queries: fixed
   scout: false
 verifier: { enabled: false }
+dense: { enabled: false }
 train:
   spectral_rate: 1e-3
   novelty: 1 # the rate is used as it stands
@@ -15,3 +16,4 @@ train:
   views: 1
   tiles: false
   folds: 1
+  hold: 0 # no curvature is stored for updates

@@ -5,7 +5,7 @@ Methods import what they need, so that `check` and `convert` never wait for PyTo
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace as replace_fields
 from functools import partial
 from numbers import Real
@@ -27,9 +27,11 @@ from det_lynx.data.records import Objects, Repair
 from det_lynx.errors import LynxError
 from det_lynx.progress import OnProgress, watched
 from det_lynx.proposers.base_file import find_base_file
+from det_lynx.store.editing import edited
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RESULT_FILES
 from det_lynx.store.task_file import ClassifierInfo, TaskFile, TaskInfo
+from det_lynx.training.learnable import check_updatable
 from det_lynx.workflows import datasets
 from det_lynx.workflows.findings import Find, Found, findings
 from det_lynx.workflows.outputs import Output
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
     from det_lynx.workflows.loaded_detector import LoadedDetector
 
 Names = str | Sequence[str]
+LARGEST_SIDE = 16_384  # of the images that an exported graph takes
 
 
 class Model:
@@ -67,31 +70,52 @@ class Model:
         classes: Names | None = None,
         settings: Overrides = (),
         replace: bool = False,
+        update: bool = False,
+        force: bool = False,
+        fast: bool = False,
+        unlabelled: Path | str | None = None,
         progress: OnProgress | None = None,
         cancel: Event | None = None,
     ) -> Lesson:
         """Learn the classes of one or more labelled data sets as a new task. Other tasks do not change.
 
         The task is scored on `val`, whose images never train, or else on the data's own or held-out images.
+        `update` continues the task `name` from these images alone. If that scores clearly worse, it is
+        not saved unless `force` is set, and the lesson's `applied` is False.
+        `fast` learns a dense head alone. `unlabelled` is a folder of images or videos that it also learns
+        from, model-labelled by the base's tail.
         `progress` is called after each small step. Setting `cancel` raises `Cancelled`, and saves nothing.
         """
         config = load_config(LearnConfig, settings, start=self._config)
         shared = attrgetter("base", "network", "verifier.base", "runtime")
         if shared(config) != shared(self._config):
             raise LynxError("base, network, verifier.base and runtime are the model's: give them to Model().")
-        self._folder.check_name(name, replace=replace)
+        if update and (replace or unlabelled is not None):
+            raise LynxError(
+                f"--update continues a task, so it takes no --{'replace' if replace else 'unlabelled'}."
+            )
+        if force and not update:
+            raise LynxError("--force saves an update that scores worse, so it goes with --update.")
+        self._folder.check_name(name, replace=replace or update)
+        if old := self._detector_task(name) if update else None:
+            name = old.info.name
+            check_updatable(old, config, fast=fast)
+        footage = () if unlabelled is None else datasets.unlabelled_files(absolute(_path(unlabelled)))
         check_writable([self._folder.task_path(name)], overwrite=True)
         with watched(progress, cancel):
             material = datasets.read_material(
                 _paths(data),
                 None if classes is None else _listed(classes),
                 val=None if val is None else _path(val),
+                update_of=old.info.classes if old else None,
             )
             if strays := config.prompts.keys() - self._config.prompts.keys() - set(material.classes):
                 raise LynxError(
                     f"prompts.{min(strays)} names none of the classes: {', '.join(material.classes)}."
                 )
-            return self._loaded.learn(material, name=name, config=config, replace=replace)
+            from det_lynx.workflows.lesson import Request
+
+            return self._loaded.learn(material, Request(name, config, replace, old, force, fast, footage))
 
     def predict(self, source: Input | Sequence[Input], **options: Any) -> list[Result]:
         """All the results of `stream`, which lists the options."""
@@ -106,6 +130,7 @@ class Model:
         tasks: Names = (),
         prompts: Names = (),
         threshold: float | None = None,
+        fast: bool = False,
         track: bool = False,
         format: str | None = None,
         out: Path | str | TextIO | None = None,
@@ -117,8 +142,9 @@ class Model:
         these; or one camera, by its number or its RTSP address.
         All tasks run unless `tasks` names some. Each of `prompts` is a further class for the base to find.
         With no `threshold`, each class has its own. `track` gives a video's objects ids, and counts them.
+        `fast` runs each task's dense head alone, and never loads OWL-ViT.
         """
-        find, frames = self._finder(tasks, prompts, threshold), open_source(source)
+        find, frames = self._finder(tasks, prompts, threshold, fast), open_source(source)
         output = Output(frames, format, out, overwrite=overwrite)
         return output.save(*findings(frames, find, track=track or output.format == "mot"))
 
@@ -131,6 +157,7 @@ class Model:
         tasks: Names = (),
         prompts: Names = (),
         threshold: float | None = None,
+        fast: bool = False,
         track: bool = False,
         overwrite: bool = False,
     ) -> list[Result]:
@@ -139,7 +166,7 @@ class Model:
         `out` is a folder or, for one image or video, may be a file such as boxes.jpg or boxes.mp4.
         Returns only the results of files that could not be read, so that memory stays constant.
         """
-        find, frames = self._finder(tasks, prompts, threshold), open_source(source)
+        find, frames = self._finder(tasks, prompts, threshold, fast), open_source(source)
         from det_lynx.workflows.overlays import Overlays
 
         overlays = Overlays(frames, absolute(out), overwrite=overwrite)
@@ -153,7 +180,13 @@ class Model:
         return overlays.save(found, truths)
 
     def evaluate(
-        self, data: Path | str, *, out: Path | str, split: str = "val", overwrite: bool = False
+        self,
+        data: Path | str,
+        *,
+        out: Path | str,
+        split: str = "val",
+        fast: bool = False,
+        overwrite: bool = False,
     ) -> dict[str, Any]:
         """Score every task on a data set. Writes a report into `out`, and returns its `metrics.json`."""
         out = absolute(out)
@@ -161,7 +194,7 @@ class Model:
         learned = [task.sketch for task in self.tasks() if isinstance(task, TaskInfo)]
         dataset = datasets.open_with_validation(Path(data), learned)
         samples = datasets.verified_split(dataset, split)
-        return self._loaded.evaluate(dataset, split, samples, out)
+        return self._loaded.evaluate(dataset, split, samples, out, fast=fast)
 
     def export(
         self,
@@ -170,9 +203,14 @@ class Model:
         tasks: Names = (),
         prompts: Names = (),
         threshold: float | None = None,
+        fast: bool = False,
+        image_size: tuple[int, int] | None = None,
         overwrite: bool = False,
     ) -> list[str]:
-        """Write one ONNX file that gives the boxes of `predict`. Returns the classes, as it numbers them."""
+        """Write one ONNX file that gives the boxes of `predict`. Returns the classes, as it numbers them.
+
+        With an `image_size`, as width and height, the graph takes such images and resizes them itself.
+        """
         out = absolute(out)
         if out.suffix.lower() != ".onnx":
             raise LynxError(
@@ -181,7 +219,8 @@ class Model:
         check_writable([out], overwrite=overwrite)
         _check_threshold(threshold)
         chosen = self._folder.chosen(_listed(tasks))
-        return self._loaded.export(out, chosen, _listed(prompts), threshold)
+        size = _size(image_size)
+        return self._loaded.export(out, chosen, _listed(prompts), threshold, fast=fast, size=size)
 
     def tasks(self) -> list[TaskInfo | ClassifierInfo]:
         """Each task's facts. A damaged file is left out, with a warning that names it."""
@@ -208,6 +247,22 @@ class Model:
     def remove_task(self, name: str) -> None:
         """Take a task out of the model. `undo_task` brings it back."""
         self._folder.remove(name)
+
+    def edit_task(
+        self,
+        name: str,
+        *,
+        rename: Mapping[str, str] | None = None,
+        drop: Names = (),
+        thresholds: Mapping[str, float] | None = None,
+    ) -> TaskInfo:
+        """Rename or drop classes, or set their thresholds, with no training. Two of one name become one."""
+        old = self._detector_task(name)
+        if not all(isinstance(one, Mapping | None) for one in (rename, thresholds)):
+            raise LynxError('rename and thresholds are maps, such as {"cat": "kitten"} and {"cat": 0.5}.')
+        info = edited(old.info, rename=rename or {}, drop=_listed(drop), thresholds=thresholds or {})
+        self._folder.add(replace_fields(old, info=info), replace=True, based_on=old)
+        return info
 
     def undo_task(self, name: str) -> TaskInfo | ClassifierInfo:
         """Restore the task as it was before its last update, replacement, edit or removal."""
@@ -264,16 +319,23 @@ class Model:
             self._detector = self._detector or LoadedDetector(self._folder, self._config)
             return self._detector
 
-    def _finder(self, tasks: Names, prompts: Names, threshold: float | None) -> Find:
+    def _detector_task(self, name: str) -> TaskFile:
+        if self._folder.classifier():
+            raise LynxError(f"{self.path} is a classifier, whose tasks cannot be updated or edited.")
+        return self._folder.read(name)
+
+    def _finder(self, tasks: Names, prompts: Names, threshold: float | None, fast: bool) -> Find:
         _check_threshold(threshold)
         chosen = self._folder.chosen(_listed(tasks))
-        return partial(self._find, chosen=chosen, prompts=_listed(prompts), threshold=threshold)
+        return partial(self._find, chosen=chosen, prompts=_listed(prompts), threshold=threshold, fast=fast)
 
     def _find(
-        self, frames: Source, chosen: list[str], prompts: list[str], threshold: float | None
+        self, frames: Source, chosen: list[str], prompts: list[str], threshold: float | None, fast: bool
     ) -> tuple[Found, list[str]]:
         if not (settings := self._folder.classifier()):
-            return self._loaded.find(frames, chosen, prompts, threshold)
+            return self._loaded.find(frames, chosen, prompts, threshold, fast=fast)
+        if fast:
+            raise LynxError(f"{self.path} is a classifier, which has no --fast.")
         from det_lynx.workflows.loaded_classifier import LoadedClassifier
 
         with self._loading:
@@ -284,6 +346,15 @@ class Model:
 def _check_threshold(threshold: object) -> None:
     if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
         raise LynxError(f"A threshold is one score from 0 to 1, not {threshold!r}.")
+
+
+def _size(size: object) -> tuple[int, int] | None:
+    match size:
+        case None:
+            return None
+        case (int(width), int(height)) if min(width, height) > 0 and max(width, height) <= LARGEST_SIDE:
+            return width, height
+    raise LynxError(f"An image size is a width and a height, each from 1 to {LARGEST_SIDE} px, not {size!r}.")
 
 
 def _paths(data: Path | str | Iterable[Path | str]) -> list[Path]:

@@ -90,6 +90,14 @@ class VerifierSettings(Settings):
     base: str = "timm/vit_small_patch14_dinov2.lvd142m"
 
 
+class DenseSettings(Settings):
+    """The dense head, which runs on the verifier's network."""
+
+    enabled: bool = True
+    size: Annotated[int, Field(ge=1, le=2048)] | Auto = "auto"
+    share: Annotated[float, Field(ge=0, le=1)] | Auto = "auto"
+
+
 class TailSettings(Settings):
     """What shapes a task's tail, and so is stored with it."""
 
@@ -120,6 +128,8 @@ class TrainSettings(Settings):
     query_rate: Rate = 1.5e-2
     bias_rate: Rate = 2e-2
     body_rate: Rate = 1e-3
+    dense_rate: Rate = 1e-2
+    hold: float = Field(default=1, ge=0)
     l1_weight: float = Field(default=1, ge=0)
     views: Annotated[int, Field(ge=1, le=100)] | Auto = "auto"
     mirror: bool = False
@@ -153,6 +163,7 @@ class LearnConfig(TailSettings):
     prompts: dict[str, Annotated[str, AfterValidator(as_words)]] = {}
     network: NetworkSettings = NetworkSettings()
     verifier: VerifierSettings = VerifierSettings()
+    dense: DenseSettings = DenseSettings()
     train: TrainSettings = TrainSettings()
     runtime: RuntimeSettings = RuntimeSettings()
 
@@ -173,6 +184,7 @@ class RunConfig(LearnConfig):
     output: Path
     data: DataSettings = DataSettings()
     shared_adapter: bool = False
+    fast: bool = False
 
 
 def describe_problems(error: ValidationError) -> str:

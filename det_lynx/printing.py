@@ -48,9 +48,12 @@ def show_lesson(lesson: Lesson) -> None:
     rows.append(["mAP50", "", "", percent(lesson.map50_before), percent(lesson.map50), ""])
     _show_table(["Class", "Train boxes", "Val boxes", "AP before", "AP after", "Threshold"], rows)
     print(_describe_score(lesson))
+    if change := lesson.change:
+        print(f"The old classes' mAP50 changed by {change.low:+.1f} to {change.high:+.1f} (95% interval).")
     if few := [f"{one.name} ({one.training_boxes})" for one in lesson.classes if one.has_too_few_boxes]:
-        print(f"Too few boxes to learn well: {', '.join(few)}. Label more, and learn again with --replace.")
-    print(f"Saved {lesson.path} ({lesson.path.stat().st_size / 1000:.0f} KB).")
+        print(f"Too few boxes to learn well: {', '.join(few)}. Label more, and add them with --update.")
+    if lesson.applied:
+        print(f"Saved {lesson.path} ({lesson.path.stat().st_size / 1000:.0f} KB).")
 
 
 def _describe_score(lesson: Lesson) -> str:
@@ -70,11 +73,19 @@ def show_tasks(tasks: Sequence[TaskInfo | ClassifierInfo]) -> None:
             (one.adapter, one.tiling) if isinstance(one, TaskInfo) else (one.settings.adapter, None)
         )
         tiles = f"{tiling.size} px" if tiling else "no"
-        rows.append([one.name, ", ".join(one.classes), adapter.kind, adapter.blocks, tiles])
-    _show_table(["Task", "Classes", "Adapter", "Blocks", "Tiles"], rows, words=3)
+        dense = one.dense if isinstance(one, TaskInfo) else None
+        tail = ["-", "-"] if dense and dense.share == 1 else [adapter.kind, adapter.blocks]
+        head = f"{dense.size} px, {dense.share:.0%}" if dense else "no"
+        rows.append([one.name, ", ".join(one.classes), *tail, tiles, head])
+    _show_table(["Task", "Classes", "Adapter", "Blocks", "Tiles", "Dense head"], rows, words=3)
     for one in tasks:
         if isinstance(one, TaskInfo) and one.versions:
             print(one.name, *map(_describe_version, one.versions), sep="\n  ")
+
+
+def show_edited(task: TaskInfo) -> None:
+    _show_table(["Class", "Threshold"], zip(task.classes, map("{:.2f}".format, task.thresholds), strict=True))
+    print(f"Edited {task.name}. `det-lynx tasks undo` takes that back.")
 
 
 def show_restored(task: TaskInfo | ClassifierInfo) -> None:

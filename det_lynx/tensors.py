@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 Values = Mapping[str, np.ndarray]  # a task as it is stored
+BACKGROUND_LAST = "rows."  # how the names of Faster R-CNN's class rows start
 
 
 def learned_parameters(module: nn.Module, prefix: str) -> dict[str, nn.Parameter]:
@@ -27,6 +28,22 @@ def stored_tensor(values: Values, name: str, shape: Sequence[int], device: torch
 def load_into(tensors: Mapping[str, Tensor], values: Values) -> None:
     for name, tensor in tensors.items():
         tensor.data = stored_tensor(values, name, tensor.shape, tensor.device)
+
+
+def stored_rows(name: str, stored: int, now: int) -> Tensor:
+    """Where a stored tensor's rows lie once it has more, for further classes. A background row stays last."""
+    rows = torch.arange(stored)
+    if name.startswith(BACKGROUND_LAST):
+        rows[-1] = now - 1
+    return rows
+
+
+def load_rows(tensors: Mapping[str, Tensor], values: Values) -> None:
+    """The rows of further classes stay as they are."""
+    for name, tensor in tensors.items():
+        count = min(len(values.get(name, ())), len(tensor))
+        stored = stored_tensor(values, name, (count, *tensor.shape[1:]), tensor.device)
+        tensor.data[stored_rows(name, count, len(tensor))] = stored
 
 
 def refuse_unused(values: Values, used: Collection[str]) -> None:

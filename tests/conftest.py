@@ -45,10 +45,16 @@ def settings(base, tmp_path_factory):
         "runtime.engine": "torch",
         "runtime.precision": "fp32",
         "adapter.mixing": 8,
+        "dense.enabled": False,
         "train.steps": 60,
         "train.views": 1,
         "train.query_rate": 0.03,
     }
+
+
+@pytest.fixture(scope="session")
+def dense_settings(settings):
+    return settings | {"dense.enabled": True, "dense.size": 48, "train.steps": 120, "train.views": 2}
 
 
 @pytest.fixture(scope="session")

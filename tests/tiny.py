@@ -127,6 +127,15 @@ def same(first, second):
     )
 
 
+def proposals(task, image):
+    """What a task's first tail says, before anything is merged or verified."""
+    import torch
+
+    source, tail = task.branches[0].source, task.branches[0].tail
+    with torch.no_grad():
+        return tail.propose(source.trunk([source.identity.preprocessing.pixels(image)], tail.needs)[0])
+
+
 def variants_of(task_file, folder, count):
     """Files of the same task, each with other thresholds."""
     task, paths = TaskFile.read(task_file), [folder / f"variant{index}.safetensors" for index in range(count)]

@@ -3,3 +3,4 @@ extends: voc_4task_faster_rcnn_cpu.yaml
 output: runs/faster_rcnn_fine_tuned
 adapter: { kind: full }
 shared_adapter: true
+train: { hold: 0 }

@@ -3,3 +3,5 @@ extends: voc_4task.yaml
 output: runs/fine_tuned
 adapter: { kind: full }
 shared_adapter: true
+dense: { enabled: false }
+train: { hold: 0 }

@@ -2,3 +2,4 @@
 extends: voc_4task.yaml
 output: runs/lora
 adapter: { kind: lora }
+dense: { enabled: false }

@@ -2,3 +2,4 @@
 extends: voc_4task.yaml
 output: runs/queries_only
 adapter: { kind: none }
+dense: { enabled: false }

@@ -4,3 +4,4 @@ output: runs/zero_shot
 adapter: { kind: none }
 head: { loss: focal } # a sigmoid for each class, as the base was trained
 train: { steps: 0, views: 1 }
+dense: { enabled: false }

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,10 @@ from torch import Tensor, nn
 from det_lynx.cache import cache_folder
 from det_lynx.hardware import import_onnxruntime
 
+if TYPE_CHECKING:
+    import onnx_ir
+
+LARGE_WEIGHTS = 2**15  # values: smaller tensors, such as the verifier's, cost little and need their precision
 _TRACING = threading.RLock()  # the exporter keeps its state in globals
 
 
@@ -25,9 +30,13 @@ def traced(
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,
     metadata: Mapping[str, str] | None = None,
+    compact: bool = False,
 ) -> bytes:
-    """One ONNX file's content. `dynamic` lists each input's axes that may have any length."""
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+    """One ONNX file's content. `dynamic` lists each input's axes that may have any length.
+
+    With `compact`, large weights are stored in fp16, and the graph still computes in fp32.
+    """
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass, DeduplicateHashedInitializersPass
 
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in dynamic) if dynamic else None
     # The exporter reports on its own internals, which is nothing that a user can act on.
@@ -46,8 +55,25 @@ def traced(
         )
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # it notes each node's stack trace, with the user's paths
+    DeduplicateHashedInitializersPass()(program.model)  # one network may run at several sizes
+    if compact:
+        _store_in_fp16(program.model.graph)
     program.model.metadata_props.update(metadata or {})
     return program.model_proto.SerializeToString()
+
+
+def _store_in_fp16(graph: "onnx_ir.Graph") -> None:
+    import onnx_ir
+
+    for name, value in list(graph.initializers.items()):
+        weights = value.const_value
+        if weights and weights.dtype == onnx_ir.DataType.FLOAT and weights.size >= LARGE_WEIGHTS:
+            half = onnx_ir.val(f"{name}.fp16", const_value=onnx_ir.tensor(weights.numpy().astype("float16")))
+            cast = onnx_ir.node("Cast", [half], {"to": onnx_ir.DataType.FLOAT})
+            value.replace_all_uses_with(cast.outputs[0])
+            del graph.initializers[name]
+            graph.register_initializer(half)
+            graph.insert_before(graph[0], cast)
 
 
 def quantised(graph: bytes) -> bytes:

@@ -9,6 +9,11 @@ from det_lynx.config import Settings
 Pixels = NDArray[np.uint8]  # (S, S, 3)
 
 
+def stretched(image: Image.Image, size: int) -> Pixels:
+    """Networks normalise the bytes themselves."""
+    return np.array(image.resize((size, size), Image.Resampling.BICUBIC))
+
+
 class Preprocessing(Settings):
     """Every view is stretched to a square with bicubic resampling, then normalised."""
 
@@ -17,8 +22,7 @@ class Preprocessing(Settings):
     std: tuple[float, float, float]
 
     def pixels(self, image: Image.Image) -> Pixels:
-        """Stretched. The network normalises them itself."""
-        return np.array(image.resize((self.size, self.size), Image.Resampling.BICUBIC))
+        return stretched(image, self.size)
 
 
 class BaseIdentity(Settings):

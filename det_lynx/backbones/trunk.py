@@ -26,6 +26,15 @@ class FeatureSource(Protocol):
     def trunk(self, views: Sequence[Pixels], needs: Collection[str]) -> list[Features]: ...
 
 
+class Sight(Protocol):
+    """One view, as the networks see it."""
+
+    def pixels(self, size: int) -> Tensor:
+        """Bytes (size, size, 3)."""
+
+    def features(self, source: FeatureSource) -> Features: ...
+
+
 class Trunk:
     """A frozen tower on the runtime's engine. `version` changes with anything else that alters its output."""
 

@@ -20,6 +20,7 @@ Settings = Annotated[list[str] | None, Argument(metavar="KEY=VALUE", help="Confi
 TaskNames = Annotated[list[str] | None, Option("--task", help="Run this task only. May be repeated.")]
 Prompts = Annotated[list[str] | None, Option("--prompt", help="Also find this, unlearned. May be repeated.")]
 Threshold = Annotated[float | None, Option(help="The lowest score kept, in place of each class's own.")]
+Fast = Annotated[bool, Option("--fast", help="Use the dense heads alone, and never load OWL-ViT to predict.")]
 Track = Annotated[bool, Option("--track", help="Give each object in a video an id, and count them.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace output that is already there.")]
 Replace = Annotated[bool, Option("--replace", help="Replace a task of the same name.")]

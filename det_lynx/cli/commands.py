@@ -14,6 +14,7 @@ from typer import Argument, Context, Option, Typer
 import det_lynx
 from det_lynx.cli.arguments import (
     DataPath,
+    Fast,
     ModelPath,
     Overwrite,
     Prompts,
@@ -42,7 +43,7 @@ ResultFormat = Literal["coco", "voc", "yolo", "jsonl", "csv", "mot"]
 def learn(
     model: ModelPath,
     data: DataPath,
-    name: Annotated[str, Option(help="The new task's name.")],
+    name: Annotated[str, Option(help="The task's name.")],
     more: Annotated[
         list[str] | None,
         Argument(metavar="DATA|KEY=VALUE", help="More data sets, and config keys to change."),
@@ -50,8 +51,14 @@ def learn(
     val: Annotated[Path | None, Option(help="A data set to score on, whose images never train.")] = None,
     classes: Annotated[str | None, Option(help="The classes to learn, as a,b. By default, all.")] = None,
     replace: Replace = False,
+    update: Annotated[bool, Option("--update", help="Continue the task from these images alone.")] = False,
+    force: Annotated[bool, Option("--force", help="Save an update even if it scores clearly worse.")] = False,
+    fast: Fast = False,
+    unlabelled: Annotated[
+        Path | None, Option(help="Images or videos that the dense head also learns from, model-labelled.")
+    ] = None,
 ) -> None:
-    """Teach a model the classes of one or more data sets, as a new task."""
+    """Teach a model the classes of one or more data sets, as a new task or an update."""
     from det_lynx import printing
     from det_lynx.data.paths import absolute
 
@@ -67,9 +74,20 @@ def learn(
     of_task = [one for one in settings if one.startswith("prompts")]
     of_model = [one for one in settings if one not in of_task]
     lesson = det_lynx.Model(model, of_model).learn(
-        datasets, name=name, val=val, classes=chosen, settings=of_task, replace=replace
+        datasets,
+        name=name,
+        val=val,
+        classes=chosen,
+        settings=of_task,
+        replace=replace,
+        update=update,
+        force=force,
+        fast=fast,
+        unlabelled=unlabelled,
     )
     printing.show_lesson(lesson)
+    if not lesson.applied:
+        raise LynxError("The update scores clearly worse, so the task stays as it was. --force saves it.")
 
 
 @app.command()
@@ -81,6 +99,7 @@ def predict(
     tasks: TaskNames = None,
     prompts: Prompts = None,
     threshold: Threshold = None,
+    fast: Fast = False,
     track: Track = False,
     format: Annotated[
         ResultFormat | None, Option(help="Write labels, or rows of text, in this format.")
@@ -98,6 +117,7 @@ def predict(
         tasks=tasks or (),
         prompts=prompts or (),
         threshold=threshold,
+        fast=fast,
         track=track,
         format=format,
         out=out or (sys.stdout if format else None),
@@ -118,6 +138,7 @@ def visualize(
     tasks: TaskNames = None,
     prompts: Prompts = None,
     threshold: Threshold = None,
+    fast: Fast = False,
     track: Track = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -132,6 +153,7 @@ def visualize(
             tasks=tasks or (),
             prompts=prompts or (),
             threshold=threshold,
+            fast=fast,
             track=track,
             overwrite=overwrite,
         )
@@ -145,13 +167,16 @@ def evaluate(
     out: Annotated[Path, Option(help="The folder to write to.")],
     settings: Settings = None,
     split: Annotated[str, Option(help="The split to score, or all.")] = "val",
+    fast: Fast = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Score a model on a data set, and write a report."""
     from det_lynx import printing
 
     printing.show_metrics(
-        open_model(model, settings, "evaluate").evaluate(data, out=out, split=split, overwrite=overwrite)
+        open_model(model, settings, "evaluate").evaluate(
+            data, out=out, split=split, fast=fast, overwrite=overwrite
+        )
     )
 
 
@@ -188,11 +213,26 @@ def export(
     tasks: TaskNames = None,
     prompts: Prompts = None,
     threshold: Threshold = None,
+    fast: Fast = False,
+    image_size: Annotated[
+        str | None,
+        Option(metavar="WxH", help="Take images of this size, and resize or tile them in the graph."),
+    ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Write the base and every task as one ONNX file, which runs without this package."""
+    """Write the networks and every task as one ONNX file, which runs without this package."""
+    sides = re.fullmatch(r"\s*([0-9]{1,9})\s*[x×X]\s*([0-9]{1,9})\s*", image_size or "")
+    if image_size is not None and not sides:
+        raise LynxError(f"--image-size is a width and a height such as 1920x1080, not {image_size!r}.")
+    size = (int(sides[1]), int(sides[2])) if sides else None
     classes = open_model(model, settings, "export").export(
-        out, tasks=tasks or (), prompts=prompts or (), threshold=threshold, overwrite=overwrite
+        out,
+        tasks=tasks or (),
+        prompts=prompts or (),
+        threshold=threshold,
+        fast=fast,
+        image_size=size,
+        overwrite=overwrite,
     )
     print(f"Wrote {out}, which finds {', '.join(classes)}.")
 

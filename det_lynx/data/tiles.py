@@ -3,10 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from PIL import Image
 
 from det_lynx.data.boxes import area
 from det_lynx.data.records import Floats, Objects, Sample
@@ -26,13 +26,21 @@ class Window(NamedTuple):
     right: int
     bottom: int
 
+    def of(self, image: Image.Image) -> Image.Image:
+        """This part of an image. The whole is not copied."""
+        return image if self == (0, 0, *image.size) else image.crop(self)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.right - self.left, self.bottom - self.top
+
     @property
     def origin(self) -> Floats:
         return np.array([self.left, self.top] * 2, np.float32)
 
     @property
     def extent(self) -> Floats:
-        return np.array([self.right - self.left, self.bottom - self.top] * 2, np.float32)
+        return np.array(self.size * 2, np.float32)
 
 
 @dataclass(frozen=True)
@@ -62,22 +70,25 @@ def windows(width: int, height: int, tiling: Tiling | None) -> list[Window]:
     return whole + tiles if len(tiles) > 1 else whole
 
 
-def answers_for(
-    boxes: Floats, window: Window, width: int, height: int, tiling: Tiling | None
-) -> NDArray[np.bool_]:
-    """Which of the boxes (n, 4), in image pixels, are this window's to find.
+def answers_for(boxes: Any, window: Window, width: int, height: int, tiling: Tiling | None) -> Any:
+    """Which of the boxes (n, 4), an array or a tensor in image pixels, are this window's to find.
 
     A tile answers for what it sees whole. Anything smaller than the overlap is whole in some tile, so the
     look at the whole image answers only for larger objects.
     """
+    across, down = boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]
+    answers = across > -math.inf
     if tiling is None or len(windows(width, height, tiling)) == 1:
-        return np.ones(len(boxes), bool)
+        return answers
     margin = tiling.size / 200  # a predicted box stops a little short of the edge that cuts its object
     if window == (0, 0, width, height):
-        return (boxes[:, 2:] - boxes[:, :2]).max(axis=1) > tiling.overlap - 2 * margin
-    inner_edge = np.array(window) != (0, 0, width, height)
-    clearance = (boxes - window) * (1, 1, -1, -1)
-    return ~((clearance < margin) & inner_edge).any(axis=1)
+        return (across > tiling.overlap - 2 * margin) | (down > tiling.overlap - 2 * margin)
+    for side, (edge, outer, inwards) in enumerate(
+        zip(window, (0, 0, width, height), (1, 1, -1, -1), strict=True)
+    ):
+        if edge != outer:
+            answers = answers & ((boxes[:, side] - edge) * inwards >= margin)
+    return answers
 
 
 def objects_in(sample: Sample, window: Window, tiling: Tiling | None) -> Objects:
@@ -88,6 +99,15 @@ def objects_in(sample: Sample, window: Window, tiling: Tiling | None) -> Objects
     return replace(objects, boxes=boxes, ignored=ignored).take(area(boxes) > 0)
 
 
+def smallest_class_side(objects: Objects, view_sides: np.ndarray) -> float:
+    """The median side of the smallest class's boxes, in sides (n,) of each one's view."""
+    sides = np.sqrt(area(objects.boxes)) / view_sides
+    _, classes, counts = np.unique(objects.labels, return_inverse=True, return_counts=True)
+    # A stray label or two should not make every image ten times the work.
+    common = np.flatnonzero(counts >= min(5, int(counts.max())))
+    return min(float(np.median(sides[classes == index])) for index in common)
+
+
 def choose_tiling(samples: Sequence[Sample]) -> Tiling | None:
     """Tiles if a class is mostly too small or the images too crowded, and the images have pixels to spare."""
     samples = [sample for sample in samples if len(sample.objects)]
@@ -96,11 +116,7 @@ def choose_tiling(samples: Sequence[Sample]) -> Tiling | None:
     counts = [len(sample.objects) for sample in samples]
     image_sides = np.sqrt([sample.width * sample.height for sample in samples])
     objects = Objects.join([sample.objects for sample in samples])
-    sides = np.sqrt(area(objects.boxes)) / np.repeat(image_sides, counts)
-    _, classes, class_counts = np.unique(objects.labels, return_inverse=True, return_counts=True)
-    # A stray label or two should not make every image ten times the work.
-    common = np.flatnonzero(class_counts >= min(5, int(class_counts.max())))
-    smallest = min(float(np.median(sides[classes == index])) for index in common)
+    smallest = smallest_class_side(objects, np.repeat(image_sides, counts))
     crowd = float(np.quantile(counts, 0.9))
     if smallest >= SMALL_SIDE and crowd <= CROWDED_COUNT:
         return None

@@ -9,13 +9,12 @@ from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
 from det_lynx.backbones.trunk import Features
+from det_lynx.overlaps import box_iou
 from det_lynx.proposers.protocol import Proposals
 from det_lynx.tensors import Values, stored_tensor
 
-PREFIX = "domain."
 # From no effect to silence, in a task's distance over the nearest task's, and over its own typical one.
 FURTHER_THAN_ANOTHER, FURTHER_THAN_USUAL = (1.1, 1.35), (1.25, 1.45)
 FOREIGN_VIEW = (0.3, 0.8)  # a view's mean doubt: the higher, the less evidence is asked of a patch
@@ -32,13 +31,11 @@ class Domain(NamedTuple):
 
     @classmethod
     def stored(cls, values: Values, classes: int) -> Self | None:
-        if (axes := values.get(f"{PREFIX}axes")) is None:
+        if (axes := values.get("axes")) is None:
             return None
         shapes = (axes.shape[-1:], axes.shape[-2:], (), (classes, *axes.shape[-1:]))
         named = zip(cls._fields, shapes, strict=True)
-        return cls(
-            *(stored_tensor(values, PREFIX + name, shape, torch.device("cpu")) for name, shape in named)
-        )
+        return cls(*(stored_tensor(values, name, shape, torch.device("cpu")) for name, shape in named))
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """(P, E) of unit length to (P,): how far each lies from the subspace."""

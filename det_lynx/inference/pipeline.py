@@ -1,47 +1,44 @@
 """From a view to detections: propose, merge, verify, NMS. Predicting, scoring and export all come here."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import torch
-from torch import Tensor
 
-from det_lynx.backbones.trunk import Features
 from det_lynx.data.records import Objects
 from det_lynx.data.tiles import Window, answers_for
 from det_lynx.inference import domain_check
-from det_lynx.inference.merge import merged
-from det_lynx.inference.suppression import Detections, detections_of, unsuppressed
+from det_lynx.inference.looks import Look
+from det_lynx.inference.suppression import MOST_PAIRS, Detections, detections_of, unsuppressed
 from det_lynx.inference.tasks import Size, Task
 from det_lynx.inference.verification import Verification
-from det_lynx.proposers.protocol import Proposals
+from det_lynx.overlaps import promise
+from det_lynx.proposers.protocol import Proposals, Proposer
 
 
-class Look(Protocol):
-    """The networks' answers on one view, which may be computed, remembered or traced."""
-
-    @property
-    def features(self) -> Features: ...
-
-    def proposals(self, task: Task) -> Proposals: ...
-
-    def describe(self, boxes: Tensor) -> Tensor:
-        """Boxes (n, 4) in fractions of the view, to the verifier's descriptions of them."""
+def needs_of(tasks: Iterable[Task]) -> dict[Proposer, frozenset[str]]:
+    """The trunks that these tasks read, and which of their features."""
+    needs: dict[Proposer, frozenset[str]] = {}
+    for branch in (branch for task in tasks for branch in task.branches):
+        needs[branch.source] = needs.get(branch.source, frozenset()) | branch.tail.needs
+    return needs
 
 
 class Pipeline:
     """Tasks that run together. With no `threshold`, each class has its own."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
-        self.tasks = list(tasks)
-        self.needs = frozenset().union(*(task.tail.needs for task in tasks))
+        self.tasks, self.needs = list(tasks), needs_of(tasks)
         self.classes = list(dict.fromkeys(name for task in tasks for name in task.classes))
         number_of = {name: number for number, name in enumerate(self.classes)}
         self._numbers = {task: torch.tensor([number_of[name] for name in task.classes]) for task in tasks}
         self._thresholds = {task: torch.tensor(list(task.thresholds.values())) for task in tasks}
-        self._least = {task: min(task.thresholds.values()) for task in tasks}
+        self._least = min(min(task.thresholds.values()) for task in tasks)
         self._domains = {task: task.domain for task in tasks if task.domain}
-        self._verification = Verification(tasks)
+        self._verifications = {
+            describer: Verification([task for task in tasks if task.describer == describer])
+            for describer in dict.fromkeys(task.describer for task in tasks if task.describer)
+        }
 
     def tasks_by_window(self, size: Size) -> dict[Window, list[Task]]:
         wanted: dict[Window, list[Task]] = {}
@@ -53,36 +50,46 @@ class Pipeline:
     @torch.no_grad()
     def view(self, look: Look, tasks: Sequence[Task], threshold: float | None) -> dict[Task, Detections]:
         """What each of `tasks` finds in one view, in its fractions. Classes are places in `classes`."""
-        # The base's own answers to prompts stay as they are published, to be a fair baseline.
-        found = {
-            task: merged(look.proposals(task)) if task.is_learned else look.proposals(task) for task in tasks
-        }
-        least = min([*self._least.values()] if threshold is None else [threshold, *self._least.values()])
-        found = self._verification(found, look.describe, least)
-        if self._domains and len(self.tasks) > 1:
-            claims = [(found[task].scores >= self._thresholds[task]).any() for task in tasks if task.verifier]
+        found = {task: task.candidates(look) for task in tasks}
+        least = self._least if threshold is None else min(threshold, self._least)
+        for describer, verification in self._verifications.items():
+            found = verification(found, partial(look.describe, describer), least)
+        if len(self.tasks) > 1 and (checked := next((task for task in tasks if task.domain), None)):
+            claims = [
+                (task.by_class(found[task].scores) >= self._thresholds[task]).any()
+                for task in tasks
+                if task.verifier
+            ]
             claimed = torch.stack([torch.tensor(False), *claims]).any()
-            found = domain_check.checked(found, self._domains, look.features, claimed)
+            features = look.features(checked.branches[0].source)
+            found = domain_check.checked(found, self._domains, features, claimed)
         detections = {}
-        for task, candidates in found.items():
-            own = self._thresholds[task]
+        for task, (boxes, scores) in found.items():
+            own, candidates = self._thresholds[task], Proposals(boxes, task.by_class(scores))
             boxes, scores, classes = detections_of(
                 candidates, own if threshold is None else torch.tensor(threshold), own
             )
             detections[task] = Detections(boxes, scores, self._numbers[task][classes])
         return detections
 
-    def image(self, views: Mapping[Window, Mapping[Task, Detections]], size: Size) -> Objects:
-        """One image's objects in its pixels, best first, from the detections in each of its windows."""
-        parts, extent = [], Window(0, 0, *size).extent
+    def whole(self, views: Mapping[Window, Mapping[Task, Detections]], size: Size) -> Detections:
+        """One image's detections in its fractions, best first, from those in each of its windows."""
+        parts, extent = [], torch.tensor(size * 2)
         for window, found in views.items():
-            for task, (boxes, scores, classes) in found.items():
-                in_pixels = boxes.numpy() * window.extent + window.origin
-                own = torch.from_numpy(answers_for(in_pixels, window, *size, task.tiling))
-                parts.append(Detections(torch.from_numpy(in_pixels / extent), scores, classes).take(own))
-        boxes, scores, classes = fused(parts)
+            for task, own in found.items():
+                if task.tiling:
+                    in_pixels = own.boxes * torch.tensor(window.size * 2) + torch.tensor(window[:2] * 2)
+                    answers = answers_for(in_pixels, window, *size, task.tiling).nonzero()[:, 0]
+                    promise(answers.shape[0] <= MOST_PAIRS)
+                    own = own._replace(boxes=in_pixels / extent).take(answers)
+                parts.append(own)
+        return fused(parts)
+
+    def image(self, views: Mapping[Window, Mapping[Task, Detections]], size: Size) -> Objects:
+        """The same in its pixels, with the classes by name."""
+        boxes, scores, classes = self.whole(views, size)
         labels = [self.classes[number] for number in classes.tolist()]
-        return Objects.of(boxes.numpy() * extent, labels, scores=scores.numpy())
+        return Objects.of(boxes.numpy() * Window(0, 0, *size).extent, labels, scores=scores.numpy())
 
 
 def fused(parts: Sequence[Detections]) -> Detections:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torchvision.ops import nms
 
+from det_lynx.overlaps import nms, promise
 from det_lynx.proposers.protocol import Proposals
 
 NMS_OVERLAP = 0.5  # Detectron2's, and the overlap at which AP50 counts a second box as a false one
@@ -43,7 +43,7 @@ def detections_of(candidates: Proposals, floors: Tensor, thresholds: Tensor) -> 
     kept = ((_ranks(pairs.classes) <= MOST_BOXES) | (pairs.scores >= thresholds[pairs.classes])).nonzero()[
         :, 0
     ]
-    torch._check(kept.shape[0] <= MOST_PAIRS)  # in an export, unbounded counts overflow when they are added
+    promise(kept.shape[0] <= MOST_PAIRS)  # in an export, unbounded counts overflow when they are added
     return pairs.take(kept)
 
 

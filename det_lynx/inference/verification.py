@@ -4,17 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou
 
 from det_lynx.inference.merge import clusters, objectness
 from det_lynx.inference.suppression import NMS_OVERLAP
 from det_lynx.inference.tasks import Task
+from det_lynx.overlaps import box_iou
 from det_lynx.proposers.protocol import Proposals
 from det_lynx.verifier.calibration import Budget
+from det_lynx.verifier.describer import WHOLE_VIEW
 from det_lynx.verifier.naming import Member, Naming, related
 from det_lynx.verifier.scoring import unverified
 
-WHOLE_VIEW = torch.tensor([[1 / 8, 1 / 8, 7 / 8, 7 / 8]])  # the box whose crop, with its context, is the view
 LIKELY = 0.25  # an object with this score gets a crop, however crowded the view
 
 
@@ -29,11 +29,11 @@ def worth_a_crop(candidates: Proposals, budget: Budget) -> Tensor:
 
 
 class Verification:
-    """For the tasks that have a verifier."""
+    """For tasks whose verifiers have one describer."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._verifiers = {task: task.verifier for task in tasks if task.verifier}
-        members = [Member(task.classes, verifier) for task, verifier in self._verifiers.items()]
+        members = [Member(task.outputs, verifier) for task, verifier in self._verifiers.items()]
         groups = related(list(self._verifiers.values())) if len(members) > 1 else []
         self._namings = [
             (Naming([members[at] for at in group]), [list(self._verifiers)[at] for at in group])
@@ -80,7 +80,7 @@ class Verification:
         descriptions: Tensor,
     ) -> dict[Task, Tensor]:
         def by_object(task: Task, values: Tensor | None) -> Tensor:
-            table = torch.zeros(descriptions.shape[0], len(task.classes))
+            table = torch.zeros(descriptions.shape[0], len(task.outputs))
             if values is None:  # the task does not look at this view
                 return table
             return table.scatter_reduce(0, rows[task][:, None].expand_as(values), values, "amax")
@@ -91,7 +91,7 @@ class Verification:
                 [by_object(task, found[task].scores if task in rows else None) for task in tasks], 1
             )
             verified = torch.cat([by_object(task, scores.get(task)) for task in tasks], 1)
-            factors = naming(proposed, verified, descriptions).split([len(task.classes) for task in tasks], 1)
+            factors = naming(proposed, verified, descriptions).split([len(task.outputs) for task in tasks], 1)
             for task, factor in zip(tasks, factors, strict=True):
                 if task in rows:
                     named[task] = scores[task] * factor[rows[task]].where(rows[task][:, None] > 0, 1)

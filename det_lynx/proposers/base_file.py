@@ -65,9 +65,9 @@ class BaseFile:
         return load(self.content)
 
 
-def find_base_file(base: BaseIdentity, folders: Sequence[Path]) -> BaseFile | None:
+def find_base_file(base: BaseIdentity | None, folders: Sequence[Path]) -> BaseFile | None:
     """The file that `base` asks for, from the first of the folders that has it. None if it asks for none."""
-    if not NAME.fullmatch(base.name):
+    if not (base and NAME.fullmatch(base.name)):
         return None
     path = next((folder / base.name for folder in folders if (folder / base.name).is_file()), None)
     if path is None:

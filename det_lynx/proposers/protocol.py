@@ -23,6 +23,7 @@ class Target(NamedTuple):
     ignored: Tensor  # (n,)
     crowd: Tensor  # (n,)
     labelled: Tensor  # (C,) False for a class that nobody looked for, which may be here with no box
+    certainties: Tensor  # (n,) below 1 for a box that is model-labelled
 
 
 class Example(NamedTuple):
@@ -54,19 +55,23 @@ class Trainer(Protocol):
     @property
     def tail(self) -> Tail: ...
 
-    def prepare(self, examples: Iterable[Example]) -> None:
-        """Take statistics of the data, before training."""
+    def prepare(self, examples: Iterable[Example], count: int) -> None:
+        """Take statistics of `count` examples, before training."""
 
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
         """What trains, and at which peak rate."""
 
+    def matrices(self) -> list[nn.Parameter]:
+        """Those of the parameters that Muon trains. Adam trains the rest."""
+
     def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
         """Summed over the batch. The caller divides, so that processes can share a batch."""
 
-    def values(self) -> dict[str, np.ndarray]:
-        """The tail as it would be stored."""
+    def tensors(self) -> dict[str, Tensor]:
+        """The tail as it would be stored. Before `prepare`, the very tensors that it computes with."""
 
-    def load_adapters(self, values: Values) -> None: ...
+    def load(self, values: Values) -> None:
+        """Start from a stored tail, which may have fewer classes."""
 
 
 class Proposer(FeatureSource, Protocol):
@@ -77,8 +82,8 @@ class Proposer(FeatureSource, Protocol):
     def needs(self, settings: TailSettings) -> frozenset[str]:
         """The features that a tail of these settings reads."""
 
-    def traceable_trunk(self, needs: Collection[str]) -> Callable[[Tensor], Features]:
-        """The trunk for one view's bytes (S, S, 3), in PyTorch alone, or the reason why export cannot be."""
+    def traceable_trunk(self, needs: Collection[str]) -> Callable[[Tensor], list[Features]]:
+        """The trunk for views' bytes (B, S, S, 3), in PyTorch alone, or the reason why export cannot be."""
 
     def trainer(self, classes: Sequence[str], settings: TailSettings) -> Trainer:
         """For an untrained tail. Each class is given in words."""

@@ -34,7 +34,7 @@ TASK_NAME = re.compile(r"\w([\w .+-]{0,48}\w)?")
 
 class _Manifest(BaseModel):
     format_version: int
-    base: BaseIdentity
+    base: BaseIdentity | None  # None while every task was learned with `fast`
     classifier: ClassifierSettings | None = None
 
 
@@ -49,8 +49,8 @@ class ModelFolder:
     def exists(self) -> bool:
         return self._manifest.is_file()
 
-    def base(self) -> BaseIdentity:
-        return with_folders(self._read_manifest().base, self.path)
+    def base(self) -> BaseIdentity | None:
+        return with_folders(self._read_manifest(), self.path).base
 
     def classifier(self) -> ClassifierSettings | None:
         """None for a detector."""
@@ -72,13 +72,13 @@ class ModelFolder:
 
     def base_file(self) -> BaseFile | None:
         """The part of the base that this model keeps itself, if it has one."""
-        return find_base_file(self.base(), [self.path])
+        return find_base_file(self.base(), [self.path]) if self.exists() else None
 
     def checkpoint(self, config: LearnConfig) -> tuple[str, str | None]:
         """The name and hub revision of the pretrained network: the model's own, unless `config` names one."""
-        if "base" in config.model_fields_set or not self.exists():
+        if "base" in config.model_fields_set or not (self.exists() and (base := self.base())):
             return config.base, None
-        published = learned.info.backbone if (learned := self.base_file()) else self.base()
+        published = learned.info.backbone if (learned := self.base_file()) else base
         return published.name, published.revision
 
     def prepare_for(self, info: TaskInfo | ClassifierInfo, base_file: BaseFile | None) -> None:
@@ -90,9 +90,9 @@ class ModelFolder:
             remember_folders(info, self.path)
             if base_file:
                 remember_folders(base_file.info, self.path)
-            if base_file and not (self.path / info.base.name).exists():
-                write_atomically(self.path / info.base.name, base_file.content)
-            if not self.exists():
+            if base_file and not (self.path / base_file.identity.name).exists():
+                write_atomically(self.path / base_file.identity.name, base_file.content)
+            if not self.exists() or (info.base and not self.base()):
                 manifest = _Manifest(format_version=FORMAT_VERSION, base=info.base, classifier=classifier)
                 text = manifest.model_dump_json(indent=2, exclude=None if classifier else {"classifier"})
                 write_atomically(self._manifest, text + "\n")
@@ -104,17 +104,16 @@ class ModelFolder:
         self._refuse_other_verifier(info)
 
     def _refuse_other_verifier(self, info: TaskInfo | ClassifierInfo) -> None:
-        if not (isinstance(info, TaskInfo) and info.verifier):
+        if not (isinstance(info, TaskInfo) and info.vit):
             return
         for name in set(self.names()) - {self._find(info.name)}:
             try:
-                own = self.read(name).info.verifier
+                own = self.read(name).info.vit
             except LynxError:  # a damaged task needs nothing
                 continue
-            if own and not same_base(own.base, info.verifier.base):
+            if own and not same_base(own, info.vit):
                 raise LynxError(
-                    f"The task {info.name!r} needs the verifier {info.verifier.base}, "
-                    f"but {self.path} has {own.base}."
+                    f"The task {info.name!r} needs the verifier {info.vit}, but {self.path} has {own}."
                 )
             if own:
                 return
@@ -152,8 +151,8 @@ class ModelFolder:
                 log.warning("%s Replace it with --replace, or delete it with `det-lynx tasks remove`.", error)
         return tasks
 
-    def refuse_other_base(self, base: BaseIdentity, what: str) -> None:
-        if self.exists() and not same_base(own := self.base(), base):
+    def refuse_other_base(self, base: BaseIdentity | None, what: str) -> None:
+        if base and self.exists() and (own := self.base()) and not same_base(own, base):
             raise LynxError(f"{what} needs the base {base}, but {self.path} is built on {own}.")
 
     def check_name(self, name: str, *, replace: bool) -> None:
@@ -164,7 +163,9 @@ class ModelFolder:
                 "with spaces, dots, + or - between them."
             )
         if not replace and (taken := self._find(name)):
-            raise LynxError(f"{self.path} already has a task {taken!r}. Pick another name, or use --replace.")
+            raise LynxError(
+                f"{self.path} already has a task {taken!r}. Pick another name, or use --update or --replace."
+            )
 
     def add(
         self,

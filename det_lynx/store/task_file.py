@@ -2,12 +2,14 @@
 
 import hashlib
 import json
+import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 import numpy as np
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, PositiveInt, ValidationError, model_validator
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -28,18 +30,60 @@ HEADER_BYTES = 2**14  # room for the record of versions, and for all else that d
 HEADER_BYTES_A_CLASS = 96  # for its numbers, beside its name and prompt
 
 
+Threshold = Annotated[float, Field(ge=0, le=1)]
+# How a tensor's name starts, up to its first dot. All the others are those of the tail on the base.
+Section = Literal["verifier", "curvature", "dense", "dense_verifier", "dense_curvature", "domain"]
+
+
+class DenseInfo(Settings):
+    """A task's dense head, with the verifier and thresholds that go with it when it runs alone."""
+
+    vit: BaseIdentity
+    size: int = Field(ge=1, le=2048)  # of its view, in pixels
+    share: float = Field(ge=0, le=1)  # its weight beside the base's tail. At 1, the task has no such tail.
+    thresholds: tuple[Threshold, ...]
+    verifier: Calibration | None = None
+
+
 class TaskInfo(TailSettings):
     """Everything in a task file but its tensors."""
 
     name: str
-    base: BaseIdentity
+    base: BaseIdentity | None  # None if it was learned with `fast`
     classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
     prompts: tuple[str, ...]  # the text that each class started from
-    thresholds: tuple[Annotated[float, Field(ge=0, le=1)], ...]
+    thresholds: tuple[Threshold, ...]
+    # Once classes have been dropped or joined: the class that each of the networks' outputs counts for.
+    outputs: tuple[str | None, ...] | None = Field(default=None, max_length=MAX_CLASSES)
     tiling: Tiling | None = None
     verifier: Calibration | None = None
+    dense: DenseInfo | None = None
+    novelty: float = Field(default=1, gt=0, le=1)  # the pace at which the base's tail trained
+    views: int = Field(default=0, ge=0)  # the images, or their tiles, that all its versions trained on
+    image_size: tuple[PositiveInt, PositiveInt] | None = None  # the commonest, for a tiled task's export
     sketch: tuple[str, ...] = ()  # of the training images. Format version 1 has none.
     versions: tuple[Version, ...] = ()  # oldest first. Format version 1 and benchmark runs record none.
+
+    @property
+    def output_classes(self) -> tuple[str | None, ...]:
+        return self.outputs or self.classes
+
+    @property
+    def has_tail(self) -> bool:
+        """Whether it needs the base to predict."""
+        return not self.dense or self.dense.share < 1
+
+    @property
+    def vit(self) -> BaseIdentity | None:
+        """The network of its verifier and its dense head."""
+        return self.dense.vit if self.dense else self.verifier.base if self.verifier else None
+
+    def require_dense_head(self) -> None:
+        if not self.dense:
+            raise LynxError(
+                f"The task {self.name!r} has no dense head, so it cannot run with --fast. To give it one, "
+                f"run `det-lynx learn MODEL DATA --name {shlex.quote(self.name)} --replace --fast`."
+            )
 
     def with_version(
         self,
@@ -58,6 +102,12 @@ class TaskInfo(TailSettings):
     def _one_threshold_a_class(self) -> Self:
         if not len(set(self.classes)) == len(self.classes) == len(self.prompts) == len(self.thresholds):
             raise ValueError("classes must be distinct, with one prompt and one threshold each")
+        if self.dense and len(self.dense.thresholds) != len(self.classes):
+            raise ValueError("the dense head needs one threshold a class")
+        if set(self.output_classes) - {None} != set(self.classes):
+            raise ValueError("the outputs must count for the classes, and for no others")
+        if self.base is None and (self.has_tail or self.verifier):
+            raise ValueError("only a dense head runs without a base")
         return self
 
 
@@ -82,6 +132,17 @@ class TaskFile[Info: (TaskInfo, ClassifierInfo) = TaskInfo]:
     def adapters(self) -> dict[str, np.ndarray]:
         """The tensors that change the network, without those that describe the classes."""
         return {name: tensor for name, tensor in self.tensors.items() if name.startswith("adapted.")}
+
+    def section(self, name: Section | None) -> dict[str, np.ndarray]:
+        """The tensors of one part, without its name. None is the tail on the base."""
+        if name is None:
+            return {
+                key: one
+                for key, one in self.tensors.items()
+                if key.partition(".")[0] not in get_args(Section)
+            }
+        start = f"{name}."
+        return {key.removeprefix(start): one for key, one in self.tensors.items() if key.startswith(start)}
 
     def to_bytes(self) -> bytes:
         info = without_folders(self.info).model_dump(mode="json")
@@ -112,6 +173,10 @@ class TaskFile[Info: (TaskInfo, ClassifierInfo) = TaskInfo]:
             raise LynxError(f"{path} is damaged, or is not a det-lynx task file ({error}).") from error
 
 
+def in_section(name: Section | None, values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    return {f"{name}.{key}" if name else key: one for key, one in values.items()}
+
+
 def refuse_newer_format(version: int, path: Path) -> None:
     if version > FORMAT_VERSION:
         raise LynxError(
@@ -128,7 +193,7 @@ def _padded(header: str, info: TaskInfo | ClassifierInfo) -> str:
     def stored_length(text: str) -> int:
         return len(json.dumps(text))  # safetensors quotes the JSON once more
 
-    words = stored_length(json.dumps([info.classes, info.prompts]))
+    words = stored_length(json.dumps([info.classes, info.prompts, info.outputs]))
     room = HEADER_BYTES + HEADER_BYTES_A_CLASS * len(info.classes) + words
     return header + " " * (room - stored_length(header))
 

@@ -23,7 +23,7 @@ class Examples:
         objects = objects.only(self._index_of)
         classes = torch.tensor([self._index_of[label] for label in objects.labels], dtype=torch.long)
         labelled = [name not in view.sample.unlabelled for name in self._index_of]
-        parts = (objects.boxes, classes, objects.ignored, objects.crowd, labelled)
+        parts = (objects.boxes, classes, objects.ignored, objects.crowd, labelled, objects.scores)
         device = next(iter(features.values())).device
         return Example(features, Target(*(torch.as_tensor(part, device=device) for part in parts)), seed)
 

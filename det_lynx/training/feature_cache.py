@@ -24,27 +24,48 @@ from det_lynx.progress import log, track
 DISK_RESERVE_BYTES = 2**30  # left free, so that the cache is never why a task cannot be saved
 
 
-class FeatureCache:
-    """An entry is named by a hash of the very pixels that the trunk saw, so it cannot be stale.
+class Room:
+    """The cache's folder, within a size cap.
 
-    Past the size cap, entries that this run has not used go first, oldest first. After those, the
-    overflow is recomputed whenever it is needed.
+    Past it, entries that this run has not used go first, oldest first. After those, the overflow is
+    recomputed whenever it is needed.
     """
 
-    def __init__(self, source: FeatureSource, needs: Collection[str], max_gb: float) -> None:
-        self._source, self._needs = source, frozenset(needs)
-        self._folder = cache_folder("features")
-        self._opened = time.time()
-        self._seen: dict[View, tuple[Path, Objects]] = {}
-        self._checked: dict[Path, int] = {}
+    def __init__(self, max_gb: float) -> None:
+        self.folder, self.is_full, self._opened = cache_folder("features"), False, time.time()
         entries = []
-        for path in self._folder.iterdir():
+        for path in self.folder.iterdir():
             with suppress(FileNotFoundError):  # another run shares the folder
                 entries.append((path.stat().st_mtime, path.stat().st_size, path))
         self._oldest_last = sorted(entries, reverse=True)
         used = sum(size for _, size, _ in entries)
-        self._room = min(max_gb * 1e9 - used, shutil.disk_usage(self._folder).free - DISK_RESERVE_BYTES)
-        self._full = False
+        self._free = min(max_gb * 1e9 - used, shutil.disk_usage(self.folder).free - DISK_RESERVE_BYTES)
+
+    def store(self, path: Path, content: bytes) -> None:
+        while self._free < len(content) and self._oldest_last:
+            _, size, old = self._oldest_last.pop()
+            with suppress(OSError):
+                if old.stat().st_mtime < self._opened:
+                    old.unlink()
+                    self._free += size
+        with suppress(OSError):  # a full disk is one more way to have no room
+            if self._free >= len(content):
+                write_entry(path, content)
+                self._free -= len(content)
+                return
+        self.is_full = True
+        log.warning("The feature cache is full (runtime.cache_gb), so the other images are recomputed.")
+
+
+class FeatureCache:
+    """One trunk's entries. Each is named by a hash of the very pixels that it saw, so it cannot be stale."""
+
+    def __init__(self, source: FeatureSource, needs: Collection[str], room: Room | float) -> None:
+        """A number is the size in GB of a room of its own."""
+        self._source, self.needs = source, frozenset(needs)
+        self._room = room if isinstance(room, Room) else Room(room)
+        self._seen: dict[View, tuple[Path, Objects]] = {}
+        self._checked: dict[Path, int] = {}
 
     def fill(self, views: Sequence[View], description: str) -> None:
         """Compute what is missing, in batches and with decoding overlapped, for as long as there is room."""
@@ -52,7 +73,7 @@ class FeatureCache:
         rendered = track(prefetched(self._render(new)), description, len(new))
         missing = ((path, pixels) for path, pixels in rendered if self._load(path) is None)
         for batch in batched(missing, self._source.runtime.batch_size):
-            if self._full:
+            if self._room.is_full:
                 break
             self._compute(batch)
 
@@ -64,11 +85,6 @@ class FeatureCache:
             features = self._load(path) or self._compute([(path, pixels)])[0]
         return features, self._seen[view][1]
 
-    def pixels(self, view: View) -> Pixels:
-        """What the trunk saw."""
-        [(_, pixels)] = self._render([view])
-        return pixels
-
     def _render(self, views: Sequence[View]) -> Iterator[tuple[Path, Pixels]]:
         for sample, its_views in groupby(views, lambda view: view.sample):
             image = load_image(sample.path)
@@ -77,7 +93,7 @@ class FeatureCache:
                 pixels = self._source.identity.preprocessing.pixels(part)
                 digest = hashlib.sha256(self._source.trunk_key.encode())
                 digest.update(pixels.data)
-                path = self._folder / digest.hexdigest()
+                path = self._room.folder / digest.hexdigest()
                 self._seen[view] = path, objects.scaled(1 / part.width, 1 / part.height)
                 yield path, pixels
 
@@ -95,26 +111,26 @@ class FeatureCache:
             }
         except (OSError, SafetensorError):  # never written, evicted or damaged
             return None
-        return features if self._needs <= features.keys() else None
+        return features if self.needs <= features.keys() else None
 
     def _compute(self, batch: Sequence[tuple[Path, Pixels]]) -> list[Features]:
-        computed = self._source.trunk([pixels for _, pixels in batch], self._needs)
+        computed = self._source.trunk([pixels for _, pixels in batch], self.needs)
         for (path, _), features in zip(batch, computed, strict=True):
-            if not self._full:
-                self._store(path, save(features))
+            if not self._room.is_full:
+                self._room.store(path, save(features))
         return computed
 
-    def _store(self, path: Path, content: bytes) -> None:
-        while self._room < len(content) and self._oldest_last:
-            _, size, old = self._oldest_last.pop()
-            with suppress(OSError):
-                if old.stat().st_mtime < self._opened:
-                    old.unlink()
-                    self._room += size
-        with suppress(OSError):  # a full disk is one more way to have no room
-            if self._room >= len(content):
-                write_entry(path, content)
-                self._room -= len(content)
-                return
-        self._full = True
-        log.warning("The feature cache is full (runtime.cache_gb), so the other images are recomputed.")
+
+class Caches:
+    """A cache for each trunk, all in one room."""
+
+    def __init__(self, max_gb: float) -> None:
+        self.room = Room(max_gb)
+        self._caches: dict[FeatureSource, FeatureCache] = {}
+
+    def of(self, source: FeatureSource, needs: Collection[str] = ()) -> FeatureCache:
+        """From now on, its entries hold `needs` too."""
+        if source not in self._caches:
+            self._caches[source] = FeatureCache(source, (), self.room)
+        self._caches[source].needs |= frozenset(needs)
+        return self._caches[source]

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import batched, chain, count, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 from det_lynx.errors import LynxError
 from det_lynx.files import replacing
 from det_lynx.progress import track
+from det_lynx.training.muon import Muon
 from det_lynx.training.processes import Processes
 
 WARMUP_STEPS = 10
@@ -33,24 +35,30 @@ def train(
     steps: int,
     processes: Processes,
     description: str,
+    matrices: Sequence[Tensor] = (),
     checkpoint: Path | None = None,
     on_step: Callable[[Mapping[str, float]], None] | None = None,
 ) -> None:
     """Run Adam with a warm-up and cosine decay over `groups` of (parameters, peak rate).
 
+    A group whose first member is among `matrices` is trained by Muon instead.
+
     `loss_of` takes some of a batch's indices, and the step. Its results for the parts of a batch must add
     up to the batch's loss, which is what makes several processes equal to one.
     """
     parameters = [parameter for members, _ in groups for parameter in members]
-    optimizer = torch.optim.Adam(
-        [{"params": members} for members, _ in groups], betas=(0.9, 0.99), fused=True
-    )
-    first = _restore(checkpoint, parameters, optimizer, processes)
+    by_muon, by_adam = list[dict[str, Any]](), list[dict[str, Any]]()
+    for members, rate in groups:
+        is_matrix = any(one is matrix for one in members[:1] for matrix in matrices)
+        (by_muon if is_matrix else by_adam).append({"params": members, "peak": rate})
+    optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(by_adam, betas=(0.9, 0.99), fused=True)]
+    optimizers += [Muon(by_muon)] if by_muon else []
+    first = _restore(checkpoint, parameters, optimizers, processes)
     saved_at = time.monotonic()
     for step, batch in track(enumerate(islice(batch_order, first, steps), first), description, steps - first):
         pace = min(1, (step + 1) / WARMUP_STEPS) * (1 + math.cos(math.pi * step / steps)) / 2
-        for group, (_, rate) in zip(optimizer.param_groups, groups, strict=True):
-            group["lr"] = rate * pace
+        for group in (group for optimizer in optimizers for group in optimizer.param_groups):
+            group["lr"] = group["peak"] * pace
         own = processes.share(batch)
         loss = loss_of(own, step) if own else parameters[0].sum() * 0
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
@@ -63,19 +71,20 @@ def train(
             )
         for parameter, gradient in zip(parameters, gradients, strict=True):
             parameter.grad = gradient.contiguous()
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.step()
         if on_step:
             on_step({"step": step + 1, "loss": loss.item()})
         if checkpoint and processes.is_main and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
             with replacing(checkpoint) as partial, partial.open("wb") as stream:
-                torch.save((step + 1, parameters, optimizer.state_dict()), stream)
+                torch.save((step + 1, parameters, [one.state_dict() for one in optimizers]), stream)
             saved_at = time.monotonic()
 
 
 def _restore(
     checkpoint: Path | None,
     parameters: Sequence[nn.Parameter],
-    optimizer: torch.optim.Optimizer,
+    optimizers: Sequence[torch.optim.Optimizer],
     processes: Processes,
 ) -> int:
     """The number of steps already taken."""
@@ -85,8 +94,9 @@ def _restore(
     )
     if state is None:
         return 0
-    step, values, optimizer_state = state
+    step, values, states = state
     for parameter, value in zip(parameters, values, strict=True):
         parameter.data.copy_(value)
-    optimizer.load_state_dict(optimizer_state)
+    for optimizer, own in zip(optimizers, states, strict=True):
+        optimizer.load_state_dict(own)
     return int(step)

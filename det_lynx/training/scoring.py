@@ -1,14 +1,9 @@
 """Running tasks over labelled images through the feature cache."""
 
 from collections.abc import Sequence
-from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from det_lynx.backbones.trunk import Features
 from det_lynx.data.augment import View
 from det_lynx.data.boxes import Doubles
 from det_lynx.data.records import Objects, Sample
@@ -16,46 +11,14 @@ from det_lynx.data.tiles import Window, answers_for
 from det_lynx.evaluation.ap import Curve, class_curves
 from det_lynx.evaluation.localisation import match_localisation
 from det_lynx.evaluation.results import Stage
-from det_lynx.inference.networks import Networks
-from det_lynx.inference.pipeline import Pipeline
+from det_lynx.inference.looks import Look
+from det_lynx.inference.pipeline import Pipeline, needs_of
 from det_lynx.inference.suppression import Detections
 from det_lynx.inference.tasks import Task
 from det_lynx.progress import track
-from det_lynx.proposers.protocol import Proposals
-from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.cached_look import CachedLook, Memory
+from det_lynx.training.feature_cache import Caches
 from det_lynx.training.processes import Processes
-
-
-class _Memory(NamedTuple):
-    """The answers that were given on one view."""
-
-    proposals: dict[Task, Proposals]
-    descriptions: dict[bytes, Tensor]  # by box
-
-
-class _RememberingLook:
-    def __init__(self, view: View, cache: FeatureCache, networks: Networks, memory: _Memory) -> None:
-        self._view, self._cache, self._networks, self._memory = view, cache, networks, memory
-
-    @cached_property
-    def features(self) -> Features:
-        return self._cache[self._view][0]
-
-    @cached_property
-    def _pixels(self) -> Tensor:
-        return torch.from_numpy(self._cache.pixels(self._view))
-
-    def proposals(self, task: Task) -> Proposals:
-        if task not in self._memory.proposals:
-            self._memory.proposals[task] = task.propose(self.features)
-        return self._memory.proposals[task]
-
-    def describe(self, boxes: Tensor) -> Tensor:
-        known, keys = self._memory.descriptions, [box.tobytes() for box in boxes.numpy()]
-        if new := [at for at, key in enumerate(keys) if key not in known]:
-            described = self._networks.describe(self._pixels, boxes[new])
-            known.update(zip((keys[at] for at in new), described, strict=True))
-        return torch.stack([known[key] for key in keys])
 
 
 class Scorer:
@@ -64,22 +27,27 @@ class Scorer:
     def __init__(
         self,
         samples: Sequence[Sample],
-        networks: Networks,
-        cache: FeatureCache,
+        caches: Caches,
         processes: Processes,
         *,
         remember: bool = False,
     ) -> None:
-        self.samples, self._networks, self._cache, self._processes = samples, networks, cache, processes
-        self._memories: dict[View, _Memory] | None = {} if remember else None
+        self.samples, self._caches, self._processes = samples, caches, processes
+        self._memories: dict[View, Memory] | None = {} if remember else None
 
     def score(self, tasks: Sequence[Task], description: str) -> Stage:
         """What `predict --threshold 0` gives for all the tasks together, and for each alone."""
         together = Pipeline(tasks)
         alone = [Pipeline([task]) for task in tasks] if len(tasks) > 1 else []
         own = self._processes.share(self.samples)
-        views = [View(sample, window) for sample in own for window in together.tasks_by_window(sample.size)]
-        self._cache.fill(views, f"{description}: trunk")
+        readers = {
+            View(sample, window): needs_of(present)
+            for sample in own
+            for window, present in together.tasks_by_window(sample.size).items()
+        }
+        for source, needs in together.needs.items():
+            views = [view for view, sources in readers.items() if source in sources]
+            self._caches.of(source, needs).fill(views, f"{description}: trunk")
         rows = self._processes.gather(
             [self._run(sample, together, alone) for sample in track(own, description)]
         )
@@ -93,7 +61,8 @@ class Scorer:
         )
 
     def curves(self, stage: Stage, classes: Sequence[str]) -> dict[str, Curve]:
-        return class_curves([sample.objects for sample in self.samples], stage.task_free, classes)
+        truths, unlabelled = [one.objects for one in self.samples], [one.unlabelled for one in self.samples]
+        return class_curves(truths, stage.task_free, classes, unlabelled)
 
     def _run(
         self, sample: Sample, together: Pipeline, alone: Sequence[Pipeline]
@@ -108,25 +77,24 @@ class Scorer:
                 if present := [task for task in pipeline.tasks if task in tasks]:
                     views[window] = pipeline.view(look, present, 0)
             for task in tasks:
-                raw[task].append(_unfiltered(task, look.proposals(task), window, sample))
+                raw[task].append(_unfiltered(task, look, window, sample))
         fused, *apart = (pipeline.image(views, sample.size) for pipeline, views in found.items())
         matched = [
             match_localisation(sample.objects.only(task.classes), Objects.join(raw[task])) for task in raw
         ]
         return fused, apart or [fused], matched
 
-    def _look(self, view: View, tasks: Sequence[Task]) -> _RememberingLook:
-        memory = (
-            _Memory({}, {}) if self._memories is None else self._memories.setdefault(view, _Memory({}, {}))
-        )
-        for stale in memory.proposals.keys() - set(tasks):
+    def _look(self, view: View, tasks: Sequence[Task]) -> CachedLook:
+        memory = Memory() if self._memories is None else self._memories.setdefault(view, Memory())
+        for stale in memory.proposals.keys() - {branch for task in tasks for branch in task.branches}:
             del memory.proposals[stale]
-        return _RememberingLook(view, self._cache, self._networks, memory)
+        return CachedLook(view, self._caches, memory)
 
 
-def _unfiltered(task: Task, proposals: Proposals, window: Window, sample: Sample) -> Objects:
+def _unfiltered(task: Task, look: Look, window: Window, sample: Sample) -> Objects:
     """Every proposed box in the image's pixels, with its best class."""
-    (scores, classes), names = proposals.scores.max(dim=1), task.classes
+    proposals = look.proposals(task.branches[0]) if len(task.branches) == 1 else task.candidates(look)
+    (scores, classes), names = task.by_class(proposals.scores).max(dim=1), task.classes
     boxes = proposals.boxes.numpy() * window.extent + window.origin
     found = Objects.of(boxes, [names[index] for index in classes.tolist()], scores=scores.numpy())
     return found.take(answers_for(boxes, window, *sample.size, task.tiling))

@@ -4,31 +4,50 @@ Shapes: n boxes, S the view's side in pixels, P parts of a description, D the Vi
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from det_lynx.backbones.hub import WEIGHTS, Checkpoint
-from det_lynx.backbones.identity import Preprocessing
-from det_lynx.backbones.normalise import Normalise
-from det_lynx.backbones.trunk import Trunk
+from det_lynx.backbones.frozen_vit import CROP_GRID as GRID
+from det_lynx.backbones.frozen_vit import FrozenVit
+from det_lynx.backbones.identity import BaseIdentity
+from det_lynx.backbones.trunk import Sight, Trunk
 from det_lynx.config import RuntimeSettings
-from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
 
 # Task files hold statistics of descriptions, so all that shapes one is part of the stored format.
-GRID, CONTEXT = 12, 1 / 6  # a crop's side in patches, and what it adds on each side, in sides of the box
+CONTEXT = 1 / 6  # what a crop adds on each side, in sides of the box
 BORDER = 2  # patches that show mostly context. The inner ones attend to them, and they are not pooled.
 DEPTHS = (1 / 3, 1 / 2, 2 / 3, 1)  # the blocks that are read, in shares of the network
 PARTS = 6
 GREY = 115.0  # beyond the view's edge
+WHOLE_VIEW = torch.tensor([[1 / 8, 1 / 8, 7 / 8, 7 / 8]])  # the box whose crop, with its context, is the view
 
 CROPS_A_PASS = 16  # for each image that the runtime takes in one pass of a trunk
 
 type Describe = Callable[[Tensor, Tensor], Tensor]
+
+
+class Describer(Protocol):
+    """One way to describe boxes. Only tasks with equal describers can be compared."""
+
+    @property
+    def identity(self) -> BaseIdentity: ...
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """A description's parts, and a part's width."""
+
+    @property
+    def size(self) -> int:
+        """The side of the view that it reads, in pixels."""
+
+    def __call__(self, sight: Sight, boxes: Tensor) -> Tensor:
+        """Boxes (n, 4) in fractions of the view, to descriptions on the CPU."""
 
 
 def crops(view: Tensor, boxes: Tensor, side: int) -> Tensor:
@@ -63,44 +82,16 @@ def _deviation(patches: Tensor) -> Tensor:
     return (patches - patches.mean(1, keepdim=True)).square().mean(1).sqrt()  # `std` is several times slower
 
 
-class _Tower(nn.Module):
-    def __init__(self, checkpoint: Checkpoint, preprocessing: Preprocessing) -> None:
-        from det_lynx.backbones.vit import plain_vit
+class CropNetwork:
+    """The ViT at the size of a crop."""
 
-        super().__init__()
-        self.normalise, self.vit = Normalise(preprocessing), plain_vit(checkpoint, preprocessing.size)
-        self.blocks, self.norm = self.vit.blocks, self.vit.norm
-        self.vit.blocks = self.vit.norm = nn.Identity()
-
-    def forward(self, pixels: Tensor) -> list[Tensor]:
-        tokens = [self.vit.forward_features(self.normalise(pixels))]
-        for block in self.blocks:
-            tokens.append(block(tokens[-1]))
-        return [self.norm(tokens[round(depth * len(self.blocks))]) for depth in DEPTHS]
-
-
-class Describer:
-    """The verifier's network. With its graph cached, neither timm nor the weights file is loaded."""
-
-    def __init__(self, checkpoint: Checkpoint, runtime: Runtime) -> None:
-        try:
-            with safe_open(checkpoint.folder / WEIGHTS, "pt") as weights:
-                self.width, _, patch, _ = weights.get_slice("patch_embed.proj.weight").get_shape()
-            trained = checkpoint.config["pretrained_cfg"]
-            preprocessing = Preprocessing(size=GRID * patch, mean=trained["mean"], std=trained["std"])
-        except (KeyError, ValueError, SafetensorError) as error:
-            raise LynxError(
-                f"verifier.base is a plain ViT of timm's, and {checkpoint.name} is not."
-            ) from error
+    def __init__(self, vit: FrozenVit, runtime: Runtime) -> None:
         if runtime.precision == "int8":  # too coarse for the faint directions that the discriminant reads
             runtime = Runtime.choose(RuntimeSettings(device="cpu"))
-        self.identity, self._checkpoint, self._runtime = (
-            checkpoint.identity(preprocessing),
-            checkpoint,
-            runtime,
-        )
-        self._side, self._batch = preprocessing.size, CROPS_A_PASS * runtime.batch_size
+        self.identity, self.width, self._vit, self._runtime = vit.identity, vit.width, vit, runtime
+        self._side, self._batch = vit.identity.preprocessing.size, CROPS_A_PASS * runtime.batch_size
         self._trunk = Trunk(lambda: self._tower, self.identity, "verifier", runtime, batch_size=self._batch)
+        self.key = self._trunk.key
 
     @torch.no_grad()
     def __call__(self, view: Tensor, boxes: Tensor) -> Tensor:
@@ -117,5 +108,24 @@ class Describer:
         return lambda view, boxes: pooled(tower(crops(view, boxes, self._side)))
 
     @cached_property
-    def _tower(self) -> _Tower:
-        return _Tower(self._checkpoint, self.identity.preprocessing).eval().to(self._runtime.device)
+    def _tower(self) -> nn.Module:
+        return self._vit.tower(self._side, DEPTHS).to(self._runtime.device)
+
+
+@dataclass(frozen=True)
+class CropDescriber:
+    """The careful one: a pass of the network for each box."""
+
+    network: CropNetwork
+    size: int
+
+    @property
+    def identity(self) -> BaseIdentity:
+        return self.network.identity
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return PARTS, self.network.width
+
+    def __call__(self, sight: Sight, boxes: Tensor) -> Tensor:
+        return self.network(sight.pixels(self.size), boxes)

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy.optimize import minimize
 from torch import Tensor
 
 from det_lynx.backbones.identity import BaseIdentity
 from det_lynx.progress import track
 from det_lynx.verifier.calibration import Budget, Calibration, Familiarity, Trust
+from det_lynx.verifier.scenes import Scenes
 from det_lynx.verifier.scoring import WEIGHTS, Evidence, TaskVerifier, cosines, familiarity
 from det_lynx.verifier.statistics import NEVER, Statistics
 
@@ -76,8 +76,21 @@ def fit(
     _, shrinkage, trust, evidence = min(tried, key=lambda one: one[:2])
     usual = _usual(crops, views, others)
     calibration = Calibration(base=base, budget=budget, shrinkage=-shrinkage, trust=trust, familiarity=usual)
-    mean_view = views.descriptions[:, 0].mean(dim=0, keepdim=True)
-    return Fitted(TaskVerifier(calibration, folds[0] + others[0], mean_view), evidence)
+    scenes = Scenes.of(views.descriptions[:, 0])
+    return Fitted(TaskVerifier(calibration, folds[0] + others[0], scenes), evidence)
+
+
+def continued(
+    verifier: TaskVerifier, classes: int, candidates: Crops, true: Crops, views: Crops
+) -> TaskVerifier:
+    """With the sums of further crops, as `fit` takes them. What was chosen by cross-validation stays."""
+    crops = Crops(*map(torch.cat, zip(candidates, true, strict=True)))
+    statistics = verifier.statistics.with_classes(classes) + _statistics(crops, crops.groups >= 0, classes)
+    # A view with no object is what the task should keep quiet on, so it does not become familiar.
+    shown = crops.views[(crops.groups >= 0) & (crops.groups < classes)].unique()
+    return TaskVerifier(
+        verifier.calibration, statistics, verifier.scenes.with_more(views.descriptions[shown, 0])
+    )
 
 
 def _statistics(crops: Crops, rows: Tensor, classes: int) -> Statistics:
@@ -86,6 +99,8 @@ def _statistics(crops: Crops, rows: Tensor, classes: int) -> Statistics:
 
 def _regression(evidence: Evidence, groups: Tensor) -> tuple[float, Trust]:
     """The most likely weights, and their loss. A unit normal prior holds them near the proposer's alone."""
+    from scipy.optimize import minimize
+
     is_true = groups < evidence.scores.shape[1]
     known = evidence.margins < -NEVER / 2  # with no false box to learn "none" from, there is no margin
     if not is_true.any():

@@ -11,7 +11,6 @@ from statistics import fmean
 from typing import NamedTuple
 
 import torch
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from det_lynx.verifier.scoring import FALLOFF, LEAST_SCORE, TaskVerifier
@@ -26,7 +25,7 @@ NESTING_SHRINKAGE, LEAST_ACCEPTANCE, SEPARATION_SCALE = 0.2, 0.15, 150
 class Member(NamedTuple):
     """A task, as far as naming goes."""
 
-    classes: Sequence[str]
+    classes: Sequence[str | None]  # None for one that was dropped
     verifier: TaskVerifier
 
 
@@ -34,12 +33,16 @@ def related(verifiers: Sequence[TaskVerifier]) -> list[list[int]]:
     """The groups of two or more tasks whose objects and views are familiar to each other."""
 
     def knows(one: TaskVerifier, other: TaskVerifier) -> bool:
-        return bool(one.familiarity(other.statistics.centres[:-1], other.mean_view[None]).max() > RELATED)
+        return bool(
+            one.familiarity(other.statistics.centres[:-1], other.scenes.means[None, :1]).max() > RELATED
+        )
 
     known = torch.tensor([[knows(one, other) for other in verifiers] for one in verifiers])
-    count, labels = connected_components((known & known.T).numpy())
-    groups = [[at for at, label in enumerate(labels) if label == group] for group in range(count)]
-    return [group for group in groups if len(group) > 1]
+    linked = ((known & known.T) | torch.eye(len(known), dtype=torch.bool)).float()
+    for _ in range(len(known).bit_length()):  # the transitive closure: SciPy's takes a second to import
+        linked = (linked @ linked).clamp(max=1)
+    groups = dict.fromkeys(tuple(row.nonzero()[:, 0].tolist()) for row in linked)
+    return [list(group) for group in groups if len(group) > 1]
 
 
 class Naming:
@@ -55,7 +58,7 @@ class Naming:
 
         self._task_of = torch.cat([torch.full([len(one.classes)], at) for at, one in enumerate(members)])
         self._in_task = (self._task_of[:, None] == torch.arange(len(members))).float()  # (C, T)
-        numbers: dict[str, int] = {}
+        numbers: dict[str | None, int] = {}
         names = torch.tensor(
             [numbers.setdefault(name, len(numbers)) for one in members for name in one.classes]
         )
@@ -63,7 +66,8 @@ class Naming:
         separations = pooled.separations(NESTING_SHRINKAGE)[is_class][:, is_class]
         nested = acceptance.maximum(acceptance.T) > LEAST_ACCEPTANCE + separations / SEPARATION_SCALE
         apart = (self._task_of[:, None] != self._task_of) & (names[:, None] != names)
-        self.exclusive = (apart & ~nested).float()  # (C, C)
+        is_kept = names != numbers.get(None, -1)
+        self.exclusive = (apart & ~nested & is_kept & is_kept[:, None]).float()  # (C, C)
 
     def __call__(self, proposed: Tensor, verified: Tensor, descriptions: Tensor) -> Tensor:
         """From each class's score (G, C) before and after its own task's verifier, to a factor (G, C) on it.

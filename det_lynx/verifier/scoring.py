@@ -11,10 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from det_lynx.tensors import Values, as_stored, refuse_unused, stored_tensor
+from det_lynx.tensors import Values, refuse_unused
 from det_lynx.verifier.calibration import Calibration, Familiarity, Trust
-from det_lynx.verifier.describer import PARTS
-from det_lynx.verifier.statistics import CPU, PREFIX, Statistics
+from det_lynx.verifier.scenes import Scenes
+from det_lynx.verifier.statistics import Statistics
 
 WEIGHTS = ("bias", "proposer", "verifier", "naming_proposer", "naming_verifier")
 LEAST_SCORE = 1e-3  # a proposer cannot rule a class out, or a candidate in, more firmly than this
@@ -77,24 +77,23 @@ def familiarity(of_objects: Tensor, of_views: Tensor, usual: Familiarity) -> Ten
 class TaskVerifier:
     """A task's statistics, and how far it trusts them."""
 
-    def __init__(self, calibration: Calibration, statistics: Statistics, mean_view: Tensor) -> None:
-        """`mean_view` (1, D) is the mean class token of the views that it was learned from."""
-        self.calibration, self.statistics, self.mean_view = calibration, statistics, mean_view
+    def __init__(self, calibration: Calibration, statistics: Statistics, scenes: Scenes) -> None:
+        self.calibration, self.statistics, self.scenes = calibration, statistics, scenes
         self._discriminant = statistics.discriminant(calibration.shrinkage)
         self._class_tokens = statistics.centres[:-1, 0]
 
     @classmethod
-    def stored(cls, calibration: Calibration, classes: int, width: int, values: Values) -> Self:
-        """Raises ValueError if the values are not those of such a verifier."""
-        statistics = Statistics.stored(values, classes + 1, PARTS, width)
-        refuse_unused(values, [PREFIX + name for name in ("counts", "means", "covariance", "mean_view")])
+    def stored(cls, calibration: Calibration, classes: int, shape: tuple[int, int], values: Values) -> Self:
+        """`shape` is a description's. Raises ValueError if the values are not those of such a verifier."""
+        statistics = Statistics.stored(values, classes + 1, *shape)
+        refuse_unused(values, ("counts", "means", "covariance", "scenes", "scene_counts"))
         try:
-            return cls(calibration, statistics, stored_tensor(values, f"{PREFIX}mean_view", (1, width), CPU))
+            return cls(calibration, statistics, Scenes.stored(values, shape[1]))
         except torch.linalg.LinAlgError:
             raise ValueError("its verifier's covariance is not one.") from None
 
     def values(self) -> dict[str, np.ndarray]:
-        return self.statistics.values() | as_stored({f"{PREFIX}mean_view": self.mean_view})
+        return self.statistics.values() | self.scenes.values()
 
     def best_case(self, scores: Tensor) -> Tensor:
         """(n, C) to (n,): the highest score that any crop could give each candidate."""
@@ -103,7 +102,7 @@ class TaskVerifier:
     def familiarity(self, descriptions: Tensor, view: Tensor) -> Tensor:
         """(n, P, D) and their view's (1, P, D), to (n,): how far each is above the task's limit."""
         usual = self.calibration.familiarity
-        found = cosines(descriptions, self._class_tokens), cosines(view, self.mean_view)
+        found = cosines(descriptions, self._class_tokens), cosines(view, self.scenes.means)
         return familiarity(*found, usual) - usual.limit
 
     def __call__(self, scores: Tensor, descriptions: Tensor, view: Tensor) -> Tensor:

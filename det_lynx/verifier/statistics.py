@@ -15,7 +15,6 @@ from torch import Tensor
 
 from det_lynx.tensors import Values, as_stored, stored_tensor
 
-PREFIX = "verifier."
 NEVER = -1e4  # the logit of a group with no box
 CPU = torch.device("cpu")
 
@@ -62,6 +61,15 @@ class Statistics:
         )
         return cls(counts, means, sum((one.scatter for one in tasks[1:]), tasks[0].scatter))
 
+    def with_classes(self, count: int) -> Self:
+        """With empty groups for further classes, before "none"."""
+        more = count + 1 - self.counts.shape[1]
+        counts, means = (
+            torch.cat([one[:, :-1], one.new_zeros(2, more, *one.shape[2:]), one[:, -1:]], dim=1)
+            for one in (self.counts, self.means)
+        )
+        return type(self)(counts, means, self.scatter)
+
     @cached_property
     def centres(self) -> Tensor:
         """(K, P, D): each group's mean."""
@@ -97,14 +105,14 @@ class Statistics:
     def values(self) -> dict[str, np.ndarray]:
         rows, columns = torch.triu_indices(*self.scatter.shape[1:])
         covariance = self.scatter[:, rows, columns] / self.counts.sum()
-        rounded = as_stored({f"{PREFIX}means": self.means, f"{PREFIX}covariance": covariance})
-        return rounded | {f"{PREFIX}counts": self.counts.numpy()}
+        rounded = as_stored({"means": self.means, "covariance": covariance})
+        return rounded | {"counts": self.counts.numpy()}
 
     @classmethod
     def stored(cls, values: Values, groups: int, parts: int, width: int) -> Self:
         rows, columns = torch.triu_indices(width, width)
         shapes = {"counts": (2, groups), "means": (2, groups, parts, width), "covariance": (parts, len(rows))}
-        counts, means, upper = (stored_tensor(values, PREFIX + name, shapes[name], CPU) for name in shapes)
+        counts, means, upper = (stored_tensor(values, name, shapes[name], CPU) for name in shapes)
         scatter = torch.empty(parts, width, width)
         scatter[:, rows, columns] = scatter[:, columns, rows] = upper * counts.sum()
         return cls(counts, means, scatter)

@@ -34,8 +34,8 @@ from det_lynx.store.run_folder import RunFolder
 from det_lynx.store.task_file import ClassifierInfo, TaskFile
 from det_lynx.training.feature_cache import FeatureCache
 from det_lynx.training.learnable import check_learnable
-from det_lynx.training.learner import refuse_infinities
 from det_lynx.training.processes import Processes
+from det_lynx.training.tails import refuse_infinities
 from det_lynx.workflows.datasets import DATASETS, SPLIT_SEED, verified_split
 
 

@@ -10,7 +10,9 @@ from det_lynx.data.formats.opening import open_dataset, verify_images
 from det_lynx.data.formats.parsing import to_class_name
 from det_lynx.data.formats.readers.plain import FORMAT as NO_LABEL_FILES
 from det_lynx.data.likeness.groups import grouped
-from det_lynx.data.paths import absolute
+from det_lynx.data.media.images import is_image
+from det_lynx.data.media.sources import is_video
+from det_lynx.data.paths import absolute, visible_files
 from det_lynx.data.records import Dataset, Sample
 from det_lynx.data.sketch import marks
 from det_lynx.data.splits import SPLIT_SEED, cut_tasks, with_validation
@@ -76,6 +78,18 @@ def verified_split(dataset: Dataset, name: str, *, may_be_empty: bool = False) -
         raise LynxError(f"{dataset.root} has no images in a {name!r} split. Its splits: {others}.")
     verify_images(samples)
     return samples
+
+
+def unlabelled_files(path: Path) -> list[Path]:
+    """The images and videos of a folder, or one such file. Label files are passed over."""
+    if not path.exists():
+        raise LynxError(f"{path}: no such file or folder.")
+    files = [
+        one for one in (visible_files(path) if path.is_dir() else [path]) if is_image(one) or is_video(one)
+    ]
+    if not files:
+        raise LynxError(f"{path} has no image or video to learn from.")
+    return files
 
 
 def _all_images(dataset: Dataset) -> list[Sample]:

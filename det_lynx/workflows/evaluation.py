@@ -11,7 +11,7 @@ from det_lynx.inference.tasks import Task
 from det_lynx.progress import log
 from det_lynx.proposers.protocol import OpenVocabulary
 from det_lynx.reporting.report import write_report
-from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.feature_cache import Caches
 from det_lynx.training.processes import Processes
 from det_lynx.training.scoring import Scorer
 
@@ -23,12 +23,12 @@ def evaluate(
     out: Path,
     cache_gb: float,
     about: dict[str, Any],
+    *,
+    fast: bool,
 ) -> dict[str, Any]:
-    proposer = networks.proposer
-    processes = Processes(proposer.runtime)
-    cache = FeatureCache(proposer, frozenset().union(*(task.tail.needs for task in tasks)), cache_gb)
-    stage = Scorer(samples, networks, cache, processes).score(tasks, "Scoring")
-    return report(out, networks, tasks, [stage], samples, cache, processes, about)
+    processes, caches = Processes(networks.runtime), Caches(cache_gb)
+    stage = Scorer(samples, caches, processes).score(tasks, "Scoring")
+    return report(out, networks, tasks, [stage], samples, caches, processes, about, fast=fast)
 
 
 def report(
@@ -37,15 +37,20 @@ def report(
     tasks: Sequence[Task],
     stages: Sequence[Stage],
     samples: Sequence[Sample],
-    cache: FeatureCache,
+    caches: Caches,
     processes: Processes,
     about: dict[str, Any],
+    *,
+    fast: bool,
 ) -> dict[str, Any]:
-    """Score any zero-shot base, write the report and result files, and return `metrics.json`."""
-    zero_shot, proposer = None, networks.proposer
+    """Score any zero-shot base, write the report and result files, and return `metrics.json`.
+
+    With `fast`, the base is not loaded.
+    """
+    zero_shot, proposer = None, None if fast else networks.proposer
     if isinstance(proposer, OpenVocabulary):
         twins = [Task.zero_shot(proposer, task.name, task.prompts) for task in tasks]
-        untrained = Scorer(samples, networks, cache, processes).score(twins, "Zero-shot")
+        untrained = Scorer(samples, caches, processes).score(twins, "Zero-shot")
         zero_shot = Pass(untrained.task_free, untrained.localisation)
     if not processes.is_main:
         return processes.from_main({})
@@ -56,7 +61,11 @@ def report(
         stages=stages,
         zero_shot=zero_shot,
         about=about
-        | {"images": len(samples), "base": str(proposer.identity), "runtime": str(proposer.runtime)},
+        | {
+            "images": len(samples),
+            "base": str((proposer or networks.vit()).identity),
+            "runtime": str(networks.runtime),
+        },
     )
     thresholds: dict[str, float] = {}
     for task in tasks:

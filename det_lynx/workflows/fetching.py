@@ -20,7 +20,7 @@ def fetch(names: Sequence[str], model: Path | None) -> dict[str, Path]:
     if model:
         folder = ModelFolder(model)
         bases = [folder.base(), *(base for task in folder.readable() for base in bases_in(task.info))]
-        wanted += [(base.name, base.revision) for base in bases if base.revision]  # others are not on the hub
+        wanted += [(base.name, base.revision) for base in bases if base and base.revision]  # on the hub
     return {
         f"{name}@{revision[:12]}" if revision else name: find_checkpoint(name, revision).folder
         for name, revision in dict.fromkeys(wanted)

@@ -23,7 +23,7 @@ from det_lynx.proposers.bases import open_proposer
 from det_lynx.reporting.tables import percent
 from det_lynx.store.run_folder import RunFolder
 from det_lynx.store.task_file import TaskFile
-from det_lynx.training.feature_cache import FeatureCache
+from det_lynx.training.feature_cache import Caches
 from det_lynx.training.learnable import check_learnable
 from det_lynx.training.learner import Learner
 from det_lynx.training.processes import Processes
@@ -52,10 +52,9 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
             )
         resumed = processes.is_main and folder.learned(next(iter(lessons))).exists()
         learned = processes.from_main(folder.model.base_file() if resumed else None)
-        proposer = open_proposer(config, runtime, learned=learned)
-        networks = Networks(proposer, config.verifier)
-        cache = FeatureCache(proposer, proposer.needs(config), config.runtime.cache_gb)
-        run = _Run(config, networks, folder, cache, processes, validation)
+        networks = Networks(lambda: open_proposer(config, runtime, learned=learned), config.verifier, runtime)
+        caches = Caches(config.runtime.cache_gb)
+        run = _Run(config, networks, folder, caches, processes, validation)
         stages = []
         for count, (name, classes) in enumerate(lessons.items(), 1):
             run.learn(name, classes, images_of(classes, training, config.data.images_per_class, config.seed))
@@ -70,7 +69,9 @@ def train(config: RunConfig, *, overwrite: bool) -> dict[str, Any]:
             "seconds_to_learn_and_score": round(time.monotonic() - started),
         }
         tasks = list(run.tasks.values())
-        return report(folder.path, networks, tasks, stages, validation, cache, processes, about)
+        return report(
+            folder.path, networks, tasks, stages, validation, caches, processes, about, fast=config.fast
+        )
 
 
 class _Run:
@@ -79,13 +80,13 @@ class _Run:
         config: RunConfig,
         networks: Networks,
         folder: RunFolder,
-        cache: FeatureCache,
+        caches: Caches,
         processes: Processes,
         validation: Sequence[Sample],
     ) -> None:
         self._config, self._networks, self._folder, self._processes = config, networks, folder, processes
-        self._learner = Learner(networks, config, cache, processes)
-        self._scorer = Scorer(validation, networks, cache, processes, remember=True)
+        self._learner = Learner(networks, config, caches, processes)
+        self._scorer = Scorer(validation, caches, processes, remember=True)
         self._learned: list[TaskFile] = []
         self.tasks: dict[bytes, Task] = {}  # as last scored, by the content of their files
 
@@ -99,13 +100,17 @@ class _Run:
                 name,
                 classes,
                 samples,
+                fast=self._config.fast,
+                sizes_in_use={one.info.dense.size for one in self._learned if one.info.dense},
                 start=self._learned[-1] if shared and self._learned else None,
                 checkpoint=self._folder.checkpoint(name),
                 on_step=lambda entry: self._log(task=name, **entry),
             )
         self._learned.append(file)
         if main:
-            self._folder.model.prepare_for(file.info, self._networks.proposer.base_file)
+            self._folder.model.prepare_for(
+                file.info, self._networks.proposer.base_file if file.info.base else None
+            )
             write_atomically(kept, file.to_bytes())
             for task in self._learned if shared else [file]:
                 self._folder.model.add(replace(task, tensors=task.tensors | file.adapters), replace=True)
@@ -117,7 +122,8 @@ class _Run:
         unchanged = {} if afresh else self.tasks
         files = {file.to_bytes(): file for file in stored}
         self.tasks = {
-            key: unchanged.get(key) or Task.load(self._networks, file) for key, file in files.items()
+            key: unchanged.get(key) or Task.load(self._networks, file, fast=self._config.fast)
+            for key, file in files.items()
         }
         stage = self._scorer.score(list(self.tasks.values()), "Scoring")
 

@@ -20,8 +20,11 @@ class LoadedClassifier:
 
     def __init__(self, folder: ModelFolder, settings: ClassifierSettings, config: LearnConfig) -> None:
         self._folder = folder
-        checkpoint, size = find_checkpoint(*folder.checkpoint(config)), folder.base().preprocessing.size
-        self._backbone = Backbone(checkpoint, size, settings, Runtime.choose(config.runtime))
+        checkpoint, base = find_checkpoint(*folder.checkpoint(config)), folder.base()
+        assert base
+        self._backbone = Backbone(
+            checkpoint, base.preprocessing.size, settings, Runtime.choose(config.runtime)
+        )
         self._loaded: tuple[object, Classifier] | None = None
 
     def find(

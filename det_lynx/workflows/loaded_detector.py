@@ -7,21 +7,22 @@ from typing import TYPE_CHECKING, Any
 
 from det_lynx.config import LearnConfig, RuntimeSettings, as_words, prompt_for
 from det_lynx.data.media.sources import Source
+from det_lynx.data.paths import folded
 from det_lynx.data.records import Dataset, Sample
 from det_lynx.errors import LynxError
 from det_lynx.hardware import Runtime
 from det_lynx.inference.networks import Networks
 from det_lynx.inference.pipeline import Pipeline
 from det_lynx.inference.stream import detect
-from det_lynx.inference.tasks import Task
+from det_lynx.inference.tasks import Size, Task
 from det_lynx.progress import log, track
-from det_lynx.proposers.bases import open_proposer
+from det_lynx.proposers.protocol import Proposer
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.workflows.datasets import Material
 from det_lynx.workflows.findings import Found
 
 if TYPE_CHECKING:
-    from det_lynx.workflows.lesson import Lesson
+    from det_lynx.workflows.lesson import Lesson, Request
 
 REMEMBERED_PIPELINES = 8
 
@@ -32,7 +33,7 @@ class LoadedDetector:
     def __init__(self, folder: ModelFolder, config: LearnConfig) -> None:
         self._folder, self._config = folder, config
         self._networks: Networks | None = None
-        self._tasks: dict[str, tuple[object, Task]] = {}  # each with its file's version
+        self._tasks: dict[tuple[str, bool], tuple[object, Task]] = {}  # each with its file's version
         self._pipelines: dict[object, Pipeline] = {}  # the last that ran, since pooling statistics takes time
         self._lock = RLock()
 
@@ -42,33 +43,40 @@ class LoadedDetector:
             raise LynxError(f"{folder.path} is a classifier, which can only predict and visualize.")
         with self._lock:
             if self._networks is None:
-                name, revision = folder.checkpoint(self._config)
-                proposer = open_proposer(
-                    self._config.model_copy(update={"base": name}),
-                    Runtime.choose(self._config.runtime),
-                    revision=revision,
-                    learned=folder.base_file() if folder.exists() else None,
-                )
-                self._networks = Networks(proposer, self._config.verifier)
-        folder.refuse_other_base(self._networks.proposer.identity, "The base that was loaded")
+                runtime = Runtime.choose(self._config.runtime)
+                self._networks = Networks(lambda: self._open_base(runtime), self._config.verifier, runtime)
+        if base := self._networks.loaded_base:
+            folder.refuse_other_base(base.identity, "The base that was loaded")
         return self._networks
 
-    def task(self, name: str) -> Task:
-        with self._lock:
-            version = self._folder.version(name)
-            if name not in self._tasks or self._tasks[name][0] != version:
-                file = self._folder.read(name)
-                self._tasks[name] = version, Task.load(self.networks(), file)
-            return self._tasks[name][1]
+    def _open_base(self, runtime: Runtime) -> Proposer:
+        from det_lynx.proposers.bases import open_proposer
 
-    def pipeline(self, names: Sequence[str], prompts: Sequence[str] = ()) -> Pipeline:
+        name, revision = self._folder.checkpoint(self._config)
+        config = self._config.model_copy(update={"base": name})
+        base = open_proposer(config, runtime, revision=revision, learned=self._folder.base_file())
+        self._folder.refuse_other_base(base.identity, "The base that was loaded")
+        return base
+
+    def task(self, name: str, *, fast: bool = False) -> Task:
+        with self._lock:
+            version, key = self._folder.version(name), (name, fast)
+            if key not in self._tasks or self._tasks[key][0] != version:
+                file = self._folder.read(name)
+                self._tasks[key] = version, Task.load(self.networks(), file, fast=fast)
+            return self._tasks[key][1]
+
+    def pipeline(self, names: Sequence[str], prompts: Sequence[str] = (), *, fast: bool = False) -> Pipeline:
         try:
             wanted = {words: prompt_for(words, {}) for words in map(as_words, prompts)}
         except ValueError as error:
             raise LynxError(str(error)) from None
+        if wanted and fast:
+            raise LynxError("A prompt needs OWL-ViT, which --fast never loads. Leave out one of the two.")
         with self._lock:
-            self._tasks = {name: self._tasks[name] for name in self._folder.names() if name in self._tasks}
-            key = tuple(map(self.task, names)), tuple(wanted)
+            present = set(self._folder.names())
+            self._tasks = {key: one for key, one in self._tasks.items() if key[0] in present}
+            key = tuple(self.task(name, fast=fast) for name in names), tuple(wanted)
             if not any(key):
                 raise LynxError(
                     f"{self._folder.path} has no tasks. Teach it one with `det-lynx learn`, or give a prompt."
@@ -85,23 +93,31 @@ class LoadedDetector:
             }
             return pipeline
 
-    def learn(self, material: Material, *, name: str, config: LearnConfig, replace: bool) -> "Lesson":
+    def learn(self, material: Material, request: "Request") -> "Lesson":
         from det_lynx.workflows.lesson import teach
 
-        self.networks()  # refuses a classifier
-        files = self._folder.readable() if self._folder.exists() else []
+        networks, old = self.networks(), request.update_of  # refuses a classifier
+        infos = [one.info for one in self._folder.readable()] if self._folder.exists() else []
         # Tasks can only be compared by one network's descriptions, so a model keeps its first.
-        if used := next((one.info.verifier for one in files if one.info.verifier), None):
-            self.networks().describer(used.base)
-        earlier = [self.task(one.info.name) for one in files if set(one.info.classes) & set(material.classes)]
-        return teach(
-            self._folder, self.networks(), earlier, material, name=name, config=config, replace=replace
-        )
+        if used := next((info.vit for info in infos if info.vit), None):
+            networks.vit(used)
+        classes = {*material.classes, *(old.info.classes if old else ())}
+        earlier = [
+            self.task(info.name, fast=request.fast)
+            for info in infos
+            if classes.intersection(info.classes) and (info.dense or not request.fast)
+        ]
+        sizes = {
+            info.dense.size for info in infos if info.dense and folded(info.name) != folded(request.name)
+        }
+        return teach(self._folder, networks, earlier, material, request, sizes)
 
-    def evaluate(self, dataset: Dataset, split: str, samples: Sequence[Sample], out: Path) -> dict[str, Any]:
+    def evaluate(
+        self, dataset: Dataset, split: str, samples: Sequence[Sample], out: Path, *, fast: bool
+    ) -> dict[str, Any]:
         from det_lynx.workflows.evaluation import evaluate
 
-        pipeline = self.pipeline(self._folder.chosen(()))
+        pipeline = self.pipeline(self._folder.chosen(()), fast=fast)
         known = set(pipeline.classes)
         if not known & set(dataset.classes):
             raise LynxError(
@@ -110,10 +126,25 @@ class LoadedDetector:
         if unknown := [name for name in dataset.classes if name not in known]:
             log.warning("Not scored, as no task has them: %s.", ", ".join(unknown))
         about = {"data": dataset.root.name, "split": split}
-        return evaluate(self.networks(), pipeline.tasks, samples, out, self._config.runtime.cache_gb, about)
+        return evaluate(
+            self.networks(),
+            pipeline.tasks,
+            samples,
+            out,
+            self._config.runtime.cache_gb,
+            about,
+            fast=fast or not self._folder.base(),
+        )
 
     def export(
-        self, out: Path, names: Sequence[str], prompts: Sequence[str], threshold: float | None
+        self,
+        out: Path,
+        names: Sequence[str],
+        prompts: Sequence[str],
+        threshold: float | None,
+        *,
+        fast: bool,
+        size: Size | None,
     ) -> list[str]:
         from det_lynx.inference.export import export
 
@@ -121,14 +152,23 @@ class LoadedDetector:
             raise LynxError(f"An exported graph is fp32, so leave out runtime.precision={precision}.")
         portable = RuntimeSettings(device="cpu", precision="fp32", engine="torch")
         loaded = LoadedDetector(self._folder, self._config.model_copy(update={"runtime": portable}))
-        pipeline = loaded.pipeline(names, prompts)
-        export(loaded.networks(), pipeline, out, threshold)
+        pipeline = loaded.pipeline(names, prompts, fast=fast)
+        learned_on = (self._folder.read(name).info.image_size for name in names)
+        width, height = export(pipeline, out, threshold, size or next(filter(None, learned_on), None))
+        log.info("The graph takes images of %d × %d px.", width, height)
         return pipeline.classes
 
     def find(
-        self, frames: Source, names: Sequence[str], prompts: Sequence[str], threshold: float | None
+        self,
+        frames: Source,
+        names: Sequence[str],
+        prompts: Sequence[str],
+        threshold: float | None,
+        *,
+        fast: bool,
     ) -> tuple[Found, list[str]]:
         """Each frame's objects, and the classes that they may be."""
-        pipeline = self.pipeline(names, prompts)
-        found = detect(self.networks(), pipeline, frames, threshold)
+        pipeline = self.pipeline(names, prompts, fast=fast)
+        self.networks()  # the folder may now hold a model on another base
+        found = detect(pipeline, frames, threshold)
         return track(found, "Detecting", frames.total), pipeline.classes

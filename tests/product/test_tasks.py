@@ -40,13 +40,11 @@ def test_default_thresholds_give_the_true_objects(model, squares):
 
 
 def test_raw_outputs_are_bit_identical_after_later_tasks_train(model, squares):
-    proposer, image = model._loaded.networks().proposer, Image.open(squares / "val/val0.png")
+    image = Image.open(squares / "val/val0.png")
 
     def raw():
         task = Task.load(model._loaded.networks(), TaskFile.read(model.path / "tasks/warm.safetensors"))
-        return task.propose(
-            proposer.trunk([proposer.identity.preprocessing.pixels(image)], task.tail.needs)[0]
-        )
+        return tiny.proposals(task, image)
 
     before = raw()
     for kind in ("spectral", "lora", "full"):

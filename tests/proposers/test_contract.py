@@ -109,9 +109,8 @@ def test_the_default_engine_gives_the_same_boxes(model, squares):
 
 
 def test_proposals_are_boxes_with_a_score_for_each_class(model, squares):
-    proposer, task = model._loaded.networks().proposer, model._loaded.task("task1")
-    pixels = proposer.identity.preprocessing.pixels(Image.open(squares / "val/val0.png"))
-    boxes, scores = task.propose(proposer.trunk([pixels], task.tail.needs)[0])
+    task = model._loaded.task("task1")
+    boxes, scores = tiny.proposals(task, Image.open(squares / "val/val0.png"))
     assert boxes.shape == (len(scores), 4) and scores.shape[1] == len(task.classes)
     assert boxes.dtype == scores.dtype == torch.float32
     assert (boxes[:, 2:] >= boxes[:, :2]).all() and 0 <= scores.min() < scores.max() <= 1
@@ -173,6 +172,7 @@ def test_the_loss_is_finite_adds_up_and_repeats(model, squares, objects):
         torch.ones(count, dtype=torch.long),
         *flags,
         torch.ones(2, dtype=torch.bool),
+        torch.ones(count),
     )
     batch = [Example(features, target, seed) for seed in (1, 2)]
 

@@ -66,7 +66,7 @@ def test_jitter_moves_a_box_with_its_tokens(seed, left, top, mirror):
     tokens[top : top + 18, left : left + 12] = 1
     box, no = torch.tensor([[left, top, left + 12, top + 18]]) / 48, torch.tensor([False])
     torch.manual_seed(seed)
-    moved, target = jitter(tokens, Target(box, torch.tensor([0]), no, no, ~no), mirror=mirror)
+    moved, target = jitter(tokens, Target(box, torch.tensor([0]), no, no, ~no, torch.ones(1)), mirror=mirror)
     rows, columns, _ = (moved > 0.3).nonzero().T
     if len(target.boxes) and not target.ignored:
         seen = torch.stack([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
@@ -120,7 +120,7 @@ def test_neither_stage_is_taught_against_a_class_that_nobody_looked_for(model):
     no = torch.zeros(0, dtype=torch.bool)
 
     def pushes(labelled):
-        target = Target(torch.zeros(0, 4), no.long(), no, no, torch.tensor([True, labelled]))
+        target = Target(torch.zeros(0, 4), no.long(), no, no, torch.tensor([True, labelled]), no.float())
         loss = trainer.loss([Example(features, target)], model._config.train)
         (red, blue, _), of_anchors = torch.autograd.grad(loss, [bias, objectness])
         assert red > 0 and (blue > 0) == labelled

@@ -16,6 +16,7 @@ def target(boxes, classes, *, ignored=False, crowd=False, labelled=(True,)):
         torch.tensor(classes, dtype=torch.long),
         *flags,
         torch.tensor(labelled),
+        torch.ones(len(classes)),
     )
 
 

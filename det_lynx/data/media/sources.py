@@ -139,10 +139,12 @@ def _files(path: Path) -> list[Path]:
     return files
 
 
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
 def _is_moving(item: _Item) -> bool:
-    return isinstance(item, CameraAddress) or (
-        isinstance(item, Path) and item.suffix.lower() in VIDEO_SUFFIXES
-    )
+    return isinstance(item, CameraAddress) or (isinstance(item, Path) and is_video(item))
 
 
 def _stems(items: dict[str, _Item], still_names: list[str]) -> dict[str, str]:

@@ -66,14 +66,19 @@ class Video:
                 f"{self.path}: not a video that can be read ({error.strerror}). It may be cut short."
             ) from None
 
-    def frames(self) -> Iterator[tuple[float, Image.Image]]:
-        """Each frame's time in seconds and its upright RGB picture. Damage is raised after the last one."""
+    def frames(self, every: float = 0) -> Iterator[tuple[float, Image.Image]]:
+        """Each frame's time in seconds and its upright RGB picture. Damage is raised after the last one.
+
+        With `every`, only frames that are so many seconds apart.
+        """
         with self.open() as container:
             pictures, damage = Pictures(container, self.path), Damage(container, self.path)
-            timeline = Timeline(container)
+            timeline, due = Timeline(container), -math.inf
             for frame in damage.decode(pictures.stream):
                 damage.now = timeline.place(frame, 1 / self.fps)
-                yield damage.now, pictures.upright(frame)
+                if not every or damage.now >= due:
+                    due = damage.now + every
+                    yield damage.now, pictures.upright(frame)
         if description := damage.describe():
             raise DamagedVideoError(f"{self.path}: {description}")
 

@@ -66,7 +66,7 @@ class FasterRcnn:
         return FasterRcnnTrainer(self._tail(len(classes), settings))
 
     def finish(self, trainer: Trainer, classes: int, settings: TailSettings) -> dict[str, np.ndarray]:
-        values = trainer.values()
+        values = as_stored(trainer.tensors())
         if self._body is not None:
             return values
         with torch.device("meta"):

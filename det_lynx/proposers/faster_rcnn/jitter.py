@@ -33,4 +33,4 @@ def jitter(patches: Tensor, target: Target, *, mirror: bool) -> tuple[Tensor, Ta
     boxes = whole.clamp(0, 1)
     cut = box_area(boxes) < MIN_VISIBLE_SHARE * box_area(whole)
     parts, left = (boxes, target.classes, target.ignored | cut, target.crowd), box_area(boxes) > 0
-    return moved, Target._make([*(part[left] for part in parts), target.labelled])
+    return moved, Target._make([*(part[left] for part in parts), target.labelled, target.certainties[left]])

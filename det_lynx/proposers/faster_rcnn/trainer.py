@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
 from detectron2.structures import Boxes, Instances, pairwise_ioa, pairwise_iou
 from detectron2.utils.events import EventStorage
@@ -15,7 +14,7 @@ from det_lynx.proposers.faster_rcnn.tail import OWN_ROWS, FasterRcnnTail
 from det_lynx.proposers.losses import partial_cross_entropy
 from det_lynx.proposers.protocol import Example, Target
 from det_lynx.randomness import Seeded
-from det_lynx.tensors import Values, as_stored, load_into
+from det_lynx.tensors import Values, load_rows
 
 ROW_PACE = 0.1  # of train.query_rate, which suits vectors of unit length: rows read ones of unit variance
 SUSPECT_SCORE = 0.5  # likelier than not
@@ -27,7 +26,7 @@ class FasterRcnnTrainer:
     def __init__(self, tail: FasterRcnnTail) -> None:
         self.tail = tail
 
-    def prepare(self, examples: Iterable[Example]) -> None:
+    def prepare(self, examples: Iterable[Example], count: int) -> None:
         """Nothing is taken from the data."""
 
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
@@ -48,13 +47,15 @@ class FasterRcnnTrainer:
                     return patches.sum() * torch.nan + self.tail.heads.rows.cls_score.bias.sum()
         return torch.stack(losses).sum()
 
-    def values(self) -> dict[str, np.ndarray]:
-        return as_stored(self.tail.learned())
+    def matrices(self) -> list[nn.Parameter]:
+        return []
 
-    def load_adapters(self, values: Values) -> None:
-        load_into(
-            {name: one for name, one in self.tail.learned().items() if name.startswith("adapted.")}, values
-        )
+    def tensors(self) -> dict[str, Tensor]:
+        """The background's row is stored last."""
+        return dict(self.tail.learned())
+
+    def load(self, values: Values) -> None:
+        load_rows(self.tensors(), values)
 
     def _losses(self, patches: Tensor, target: Target) -> list[Tensor]:
         tail = self.tail

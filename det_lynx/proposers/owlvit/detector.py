@@ -20,13 +20,11 @@ from det_lynx.proposers.base_file import BaseFile
 from det_lynx.proposers.owlvit.checkpoint import read_architecture
 from det_lynx.proposers.owlvit.network import Network, Patches
 from det_lynx.proposers.owlvit.refiner import Refiner
-from det_lynx.proposers.owlvit.storage import load
 from det_lynx.proposers.owlvit.tail import OwlVitTail
 from det_lynx.proposers.owlvit.text import TextEncoder
-from det_lynx.proposers.owlvit.trainer import OwlVitTrainer
 from det_lynx.proposers.protocol import Trainer
 from det_lynx.randomness import Seeded
-from det_lynx.tensors import Values
+from det_lynx.tensors import Values, as_stored, load_into, refuse_unused
 
 TRUNK_VERSION = 1  # raise it with any change to what `trunk` returns, and old cache entries are passed over
 
@@ -70,19 +68,22 @@ class OwlVit:
         """The whole base runs, so that tasks of any depth and text prompts all share the one pass."""
         return [self._features(depths, needs) for depths in self._trunk(views)]
 
-    def traceable_trunk(self, needs: Collection[str]) -> Callable[[Tensor], Features]:
-        return lambda pixels: self._features([tokens[0] for tokens in self.network(pixels[None])], needs)
+    def traceable_trunk(self, needs: Collection[str]) -> Callable[[Tensor], list[Features]]:
+        return lambda views: [self._features(one, needs) for one in zip(*self.network(views), strict=True)]
 
-    def trainer(self, classes: Sequence[str], settings: TailSettings) -> OwlVitTrainer:
+    def trainer(self, classes: Sequence[str], settings: TailSettings) -> Trainer:
+        from det_lynx.proposers.owlvit.trainer import OwlVitTrainer  # its losses import SciPy and torchvision
+
         return OwlVitTrainer(self._tail(self._embed(classes), settings))
 
     def finish(self, trainer: Trainer, classes: int, settings: TailSettings) -> dict[str, np.ndarray]:
-        return trainer.values()
+        return as_stored(trainer.tensors())
 
     def stored_tail(self, classes: int, settings: TailSettings, values: Values) -> OwlVitTail:
         with Seeded():
             tail = self._tail(torch.zeros(classes, self._width, device=self.runtime.device), settings)
-        load(tail, values)
+        load_into(tail.tensors(), values)
+        refuse_unused(values, tail.tensors())
         return tail
 
     def zero_shot_tail(self, classes: Sequence[str], *, truncate: bool) -> OwlVitTail:

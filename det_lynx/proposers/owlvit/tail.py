@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from det_lynx.backbones.trunk import Features
 from det_lynx.config import HeadSettings
 from det_lynx.hardware import Runtime
+from det_lynx.overlaps import promise
 from det_lynx.proposers.owlvit.network import Patches
 from det_lynx.proposers.owlvit.queries import Queries
 from det_lynx.proposers.owlvit.refiner import Refiner
@@ -59,7 +60,7 @@ class OwlVitTail:
             best = self._scores(scouted).amax(dim=1)
             floor = best.topk(min(FEWEST_PATCHES, len(best))).values[-1].clamp(max=SCOUT_FLOOR)
             chosen = (best >= floor).nonzero()[:, 0]
-            torch._check(chosen.shape[0] > 0)  # which an export cannot know by itself
+            promise(chosen.shape[0] > 0)
             boxes, scouted = boxes[chosen], scouted[chosen]
         scores = self._scores(scouted)
         awake = (scores >= WAKING_SCORE).any()
@@ -81,6 +82,10 @@ class OwlVitTail:
 
     def adapters(self) -> dict[str, nn.Parameter]:
         return learned_parameters(self._refiner, "adapted") if self._refiner else {}
+
+    def tensors(self) -> dict[str, Tensor]:
+        """By the names that a task file gives them."""
+        return {**self.adapters(), **{f"queries.{stage}": one.table() for stage, one in self.queries.items()}}
 
     def _scores(self, logits: Tensor) -> Tensor:
         return probabilities(logits, self.head.loss)

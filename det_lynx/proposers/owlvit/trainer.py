@@ -3,21 +3,21 @@
 import math
 from collections.abc import Iterable, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from det_lynx.adapters.adapt import adapter_rates
 from det_lynx.config import TrainSettings
+from det_lynx.overlaps import box_iou
 from det_lynx.proposers.losses import detection_loss
-from det_lynx.proposers.owlvit.storage import values_of
 from det_lynx.proposers.owlvit.tail import OwlVitTail, base_patches
-from det_lynx.proposers.owlvit.whitening import whitening
 from det_lynx.proposers.protocol import Example
-from det_lynx.tensors import Values, load_into
+from det_lynx.proposers.whitening import whitening
+from det_lynx.tensors import Values, load_rows
 
 # Hard negative mining. Beside two patches an object: the scout's best others, and some from the ranks below.
 HARD_PATCHES, EASY_PATCHES, EASY_RANKS = 8, 8, 160
+VARIANCE_FLOOR = 0.1
 
 
 class OwlVitTrainer:
@@ -26,12 +26,20 @@ class OwlVitTrainer:
     def __init__(self, tail: OwlVitTail) -> None:
         self.tail = tail
 
-    def prepare(self, examples: Iterable[Example]) -> None:
-        if self.tail.head.queries == "learned":
-            stages = list(self.tail.queries.values())
-            basis = whitening(examples, stages[0], HARD_PATCHES)
-            for queries in stages:
-                queries.unfreeze(basis)
+    @torch.no_grad()
+    def prepare(self, examples: Iterable[Example], count: int) -> None:
+        """Whiten the patches that matter: the two that fit each true box best, and the top scorers."""
+        if self.tail.head.queries != "learned":
+            return
+        stages, rows = list(self.tail.queries.values()), []
+        for features, target, _ in examples:
+            base = base_patches(features)
+            nearest = box_iou(base.boxes, target.boxes).topk(2, dim=0).indices.flatten()
+            hardest = stages[0](base).amax(1).topk(HARD_PATCHES).indices
+            rows.append(base.embeddings[torch.cat([nearest, hardest])])
+        basis = whitening(torch.cat(rows), VARIANCE_FLOOR)
+        for queries in stages:
+            queries.unfreeze(basis)
 
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
         rates = adapter_rates(settings)
@@ -61,11 +69,14 @@ class OwlVitTrainer:
                 )
         return torch.stack(losses).sum()
 
-    def values(self) -> dict[str, np.ndarray]:
-        return values_of(self.tail)
+    def matrices(self) -> list[nn.Parameter]:
+        return []
 
-    def load_adapters(self, values: Values) -> None:
-        load_into(self.tail.adapters(), values)
+    def tensors(self) -> dict[str, Tensor]:
+        return self.tail.tensors()
+
+    def load(self, values: Values) -> None:
+        load_rows(self.tensors(), values)
 
 
 def _mined(logits: Tensor, matched: Tensor) -> Tensor:

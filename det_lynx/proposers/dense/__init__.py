@@ -1,0 +1,1 @@
+"""A small dense head for each task, on a frozen ViT."""

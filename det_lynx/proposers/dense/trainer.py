@@ -1,0 +1,105 @@
+"""What a dense head learns, and from which loss.
+
+Shapes: N points, C classes, n true objects, K points of an object.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from det_lynx.config import TrainSettings
+from det_lynx.overlaps import box_iou, paired_iou
+from det_lynx.proposers.dense.head import PATCHES, DenseHead, Points
+from det_lynx.proposers.protocol import Example, Target
+from det_lynx.proposers.whitening import whitening
+from det_lynx.tensors import Values, load_rows
+
+# Task-aligned assignment (TOOD), with YOLOv8's powers and count of points.
+POINTS_AN_OBJECT, SCORE_POWER, OVERLAP_POWER = 10, 0.5, 6
+BOX_WEIGHT = 5
+VARIANCE_FLOOR = 0.05
+WHITENED_PATCHES = 16_000
+FURTHER_CLASS_LOGIT = -2  # a class that an update adds takes little from the old ones before it has learned
+
+
+class DenseTrainer:
+    """Binary cross-entropy towards each box's quality, cross-entropy for its class, and IoU."""
+
+    def __init__(self, tail: DenseHead) -> None:
+        self.tail = tail
+
+    @torch.no_grad()
+    def prepare(self, examples: Iterable[Example], count: int) -> None:
+        rows = []
+        for at, example in enumerate(examples):
+            patches = example.features[PATCHES].flatten(0, 1)
+            stride = max(1, count * len(patches) // WHITENED_PATCHES) | 1  # odd, to meet every column
+            rows.append(patches[at % stride :: stride].float())
+        patches, projection = torch.cat(rows), self.tail.projection
+        spread = patches.std(dim=0, correction=0).clamp(min=1e-3)
+        basis = whitening(patches / spread, VARIANCE_FLOOR) / F.pad(spread, (0, 1), value=1)
+        start = torch.zeros_like(projection.weight)
+        projection.unfreeze(basis, start if projection.weight.any() else _drawn(start))
+
+    def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
+        matrices = self.matrices()
+        rest = [one for one in self.tail.parameters() if not any(one is other for other in matrices)]
+        return [(matrices, settings.dense_rate), (rest, settings.dense_rate)]
+
+    def matrices(self) -> list[nn.Parameter]:
+        return [self.tail.projection.change, *(layer.get_parameter("weight") for layer in self.tail.context)]
+
+    def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
+        points = self.tail(torch.stack([one.features[PATCHES] for one in batch]))
+        views = zip(*(part.unbind() for part in points), strict=True)
+        losses = [self._loss(Points(*view), one.target) for view, one in zip(views, batch, strict=True)]
+        return torch.stack(losses).sum() * (2 / POINTS_AN_OBJECT)  # an object then weighs about 1
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.tail.tensors()
+
+    def load(self, values: Values) -> None:
+        self.tail.names.bias.data[:] = FURTHER_CLASS_LOGIT
+        load_rows(self.tensors(), values)
+
+    def _loss(self, view: Points, target: Target) -> Tensor:
+        rows, objects, qualities, counted = _assigned(view, target, self.tail.centres)
+        wanted = torch.zeros_like(view.objectness).index_put((rows,), qualities)
+        is_object = F.binary_cross_entropy_with_logits(view.objectness, wanted, reduction="none")
+        if not target.labelled.all():
+            # Background may as well be an object of a class that nobody looked for.
+            chance = view.objectness.sigmoid() * (view.names.softmax(dim=1) @ target.labelled.float())
+            is_object = is_object.where(wanted > 0, -(1 - chance).clamp(min=1e-6).log())
+        names = F.cross_entropy(view.names[rows], target.classes[objects], reduction="none")
+        boxes = 1 - paired_iou(view.boxes[rows], target.boxes[objects])
+        return (is_object * counted).sum() + (qualities * (names + BOX_WEIGHT * boxes)).sum()
+
+
+def _drawn(like: Tensor) -> Tensor:
+    return torch.randn(like.shape).to(like.device) / like.shape[1] ** 0.5
+
+
+@torch.no_grad()
+def _assigned(view: Points, target: Target, centres: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The points that answer for objects, those objects, and the scores wanted there.
+
+    Then a mask (N,) of all the points that count: not those in an ignored box.
+    """
+    middles, reach = target.boxes.view(-1, 2, 2).mean(dim=1), (target.boxes[:, 2:] - target.boxes[:, :2]) / 2
+    reach = reach.clamp(min=centres[0, 0] * 1.01)  # the smallest box still holds a point
+    inside = ((centres - middles[:, None]).abs() <= reach[:, None]).all(dim=2)
+    counted, real = ~inside[target.ignored].any(dim=0), (~target.ignored).nonzero()[:, 0]
+    if not len(real):
+        return real, real, view.objectness[:0], counted
+    overlaps = box_iou(target.boxes[real], view.boxes)
+    scores = view.objectness.sigmoid() * view.names.softmax(dim=1).T[target.classes[real]]
+    fit = (scores**SCORE_POWER * overlaps**OVERLAP_POWER).clamp(min=1e-30) * inside[real]
+    chosen = inside[real] & (fit >= fit.topk(POINTS_AN_OBJECT, dim=1).values[:, -1:])
+    rows = chosen.any(dim=0).nonzero()[:, 0]
+    owners = (overlaps + 1).where(chosen, 0)[:, rows].argmax(dim=0)
+    best = (overlaps * chosen).amax(dim=1) / fit.amax(dim=1).clamp(min=1e-30)
+    qualities = fit[owners, rows] * (best * target.certainties[real])[owners]
+    counted[rows] = True
+    return rows, real[owners], qualities, counted

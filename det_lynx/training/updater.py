@@ -1,0 +1,122 @@
+"""Continuing a task from new images alone."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from det_lynx.config import LearnConfig, prompt_for
+from det_lynx.data.records import Sample
+from det_lynx.data.sketch import sketch
+from det_lynx.errors import LynxError
+from det_lynx.inference.networks import Networks
+from det_lynx.inference.tasks import Task, describer_of
+from det_lynx.inference.verification import worth_a_crop
+from det_lynx.proposers.protocol import Proposer
+from det_lynx.store.task_file import MAX_CLASSES, Section, TaskFile, TaskInfo, in_section
+from det_lynx.training import folds, held_out, schedule
+from det_lynx.training.crops import Cropper
+from det_lynx.training.feature_cache import Caches
+from det_lynx.training.held_out import HeldOut
+from det_lynx.training.learnable import say_what_few_boxes_give_away
+from det_lynx.training.processes import Processes
+from det_lynx.training.tails import Plan, Tails
+from det_lynx.training.thresholds import USUAL
+from det_lynx.verifier.fitting import continued
+
+PACE = 0.3  # of the first lesson's rates
+
+
+def updated(
+    file: TaskFile,
+    classes: Sequence[str],
+    samples: Sequence[Sample],
+    networks: Networks,
+    config: LearnConfig,
+    caches: Caches,
+    processes: Processes,
+) -> TaskFile:
+    """The task after `samples`, which label `classes` in full. Any that it lacks are added."""
+    added = [name for name in classes if name not in file.info.classes]
+    info, tails = _with_classes(file.info, added, config), Tails(config, caches, processes)
+    if info.verifier or (info.dense and info.dense.verifier):
+        say_what_few_boxes_give_away(added, samples)
+    info = info.model_copy(update={"sketch": sketch(samples, info.sketch)})
+    outputs, samples = _by_output(info.output_classes, samples)
+    groups, plain = folds.by_rarest_class(samples, outputs), folds.views_of(samples, info.tiling)
+    chosen, tensors = folds.enough(folds.views_of(folds.in_turn(groups), info.tiling), outputs), {}
+    old = {fast: Task.load(networks, file, fast=fast) for fast in (False, True) if info.dense or not fast}
+
+    def update(
+        proposer: Proposer, section: Section | None, held: Section, pace: float
+    ) -> tuple[Plan, list[HeldOut]]:
+        """Also gives the old tail's candidates, whose false ones the verifier learns from."""
+        settings, prompts = config.train, dict(zip(info.classes, info.prompts, strict=True))
+        plan = Plan(
+            f"{info.name}, dense head" if section else info.name,
+            proposer,
+            info,
+            outputs,
+            [prompts.get(name, info.prompts[0]) for name in outputs],  # an old output's is not used
+            variants=schedule.UPDATE_VARIANTS if settings.views == "auto" else settings.views,
+            steps=schedule.update_steps(len(plain), settings),
+            mirror=settings.mirror,
+            pace=pace * PACE,
+            start=file.section(section),
+            curvature=file.section(held),
+        )
+        values = proposer.finish(tails.train(plan, plain).trainer, len(outputs), info)
+        tensors.update(in_section(section, values) | in_section(held, tails.curvature(plan, values, plain)))
+        before = tails.started(plan)
+        return plan, tails.proposed(plan, chosen, lambda _: before)
+
+    def add_sums(plan: Plan, found: Sequence[HeldOut], *, fast: bool) -> None:
+        if verifier := old[fast].verifier:
+            cropper = Cropper(
+                describer_of(networks, info, fast=fast), plan, folds.places(groups), caches, processes
+            )
+            looked = [worth_a_crop(one.candidates, verifier.calibration.budget) for one in found]
+            verifier = continued(verifier, len(outputs), *cropper.described(found, looked))
+            tensors.update(in_section("dense_verifier" if fast else "verifier", verifier.values()))
+
+    of_base, of_dense = list[HeldOut](), list[HeldOut]()
+    if info.dense:
+        plan, of_dense = update(networks.dense(info.dense.size), "dense", "dense_curvature", 1)
+        add_sums(plan, of_dense, fast=True)
+    if info.has_tail:
+        plan, of_base = update(networks.proposer, None, "curvature", info.novelty)
+    if info.base:
+        add_sums(
+            plan,
+            held_out.blend(of_base, of_dense, info.dense.share if info.dense else 0, outputs),
+            fast=False,
+        )
+    return TaskFile(info.model_copy(update={"views": info.views + len(plain)}), tensors)
+
+
+def _with_classes(info: TaskInfo, added: Sequence[str], config: LearnConfig) -> TaskInfo:
+    if len(info.output_classes) + len(added) > MAX_CLASSES:
+        raise LynxError(f"A task holds up to {MAX_CLASSES} classes. Learn the new ones as another task.")
+    usual = (USUAL,) * len(added)  # no image is held out to choose one on
+    changes = {
+        "classes": (*info.classes, *added),
+        "prompts": (*info.prompts, *(prompt_for(name, config.prompts) for name in added)),
+        "thresholds": info.thresholds + usual,
+        "outputs": info.outputs and (*info.outputs, *added),
+        "dense": info.dense and info.dense.model_copy(update={"thresholds": info.dense.thresholds + usual}),
+    }
+    return info.model_copy(update=changes)
+
+
+def _by_output(outputs: Sequence[str | None], samples: Sequence[Sample]) -> tuple[list[str], list[Sample]]:
+    """A distinct name for each output, and the samples in those terms.
+
+    A joined class's boxes go to its first output. Nobody looked for a dropped class.
+    """
+    # No class's name starts with a blank.
+    names = [name if name and name not in outputs[:at] else f" {at}" for at, name in enumerate(outputs)]
+
+    def unlabelled(sample: Sample) -> frozenset[str]:
+        return frozenset(
+            name for name, own in zip(names, outputs, strict=True) if not own or own in sample.unlabelled
+        )
+
+    return names, [replace(sample, unlabelled=unlabelled(sample)) for sample in samples]

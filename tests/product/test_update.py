@@ -1,0 +1,139 @@
+"""`learn --update`, for each kind of tail."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+import torch
+
+from det_lynx import LynxError, Model
+from det_lynx.store.task_file import TaskFile
+from det_lynx.verifier.scenes import SLOTS, Scenes
+
+NIGHT = (200, 10, 60)
+
+
+@pytest.fixture(scope="module", params=["both", "fast", "faster_rcnn"])
+def first(request, tmp_path_factory, squares):
+    """A model's folder with "warm", its settings, and the options that it was learned with."""
+    fixture = "rcnn_settings" if request.param == "faster_rcnn" else "dense_settings"
+    settings = request.getfixturevalue(fixture) | ({"dense.share": 0.5} if request.param == "both" else {})
+    path, options = tmp_path_factory.mktemp("first") / "model", {"fast": request.param == "fast"}
+    Model(path, settings).learn(squares, name="warm", classes=["red", "yellow"], **options)
+    return path, settings | {"train.steps": 60}, options
+
+
+@pytest.fixture
+def update(first, tmp_path):
+    model = Model(shutil.copytree(first[0], tmp_path / "model"), first[1])
+
+    def run(data, **options):
+        return model.learn(data, name="warm", update=True, **first[2], **options)
+
+    run.model, run.file = model, model.path / "tasks/warm.safetensors"
+    return run
+
+
+def aps(lesson, when):
+    return {one.name: getattr(one, f"ap_{when}") for one in lesson.classes}
+
+
+def test_a_class_is_added_and_the_old_ones_stay(update, squares, tmp_path):
+    shutil.copy(update.file, other := update.file.with_stem("other"))
+    update.model.edit_task("other", rename={"red": "a", "yellow": "b"})
+    before, others = update.file.read_bytes(), other.read_bytes()
+    lesson = update(tiny.make_dataset(tmp_path / "new", ["blue"], seed=1), val=squares)
+    assert lesson.applied and aps(lesson, "after")["blue"] > 60
+    assert all(
+        aps(lesson, "after")[name] > aps(lesson, "before")[name] - 10 > 50 for name in ("red", "yellow")
+    )
+    assert [one.action for one in update.model.tasks()[1].versions] == ["learned", "updated"]
+    assert other.read_bytes() == others
+    update.model.undo_task("warm")
+    assert update.file.read_bytes() == before
+
+
+def test_empty_images_silence_a_scene(update, squares, tmp_path):
+    """Its orange squares are taken for the task's own."""
+    random, (folder, kept) = np.random.default_rng(2), (tmp_path / "empty", [])
+    folder.mkdir()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(tiny.COLOURS, "orange", (230, 110, 30))
+        for index in range(12):
+            tiny.draw_scene(["orange"] * 2, random)[0].save(folder / f"{index}.png")
+            kept.append(tiny.draw_scene(["orange"] * 2, random)[0])
+    before = sum(len(one.objects) for one in update.model.predict(kept))
+    lesson = update(folder, classes=["red", "yellow"], val=squares)
+    assert sum(len(one.objects) for one in update.model.predict(kept)) <= before / 2 and before >= 6
+    assert lesson.map50 > lesson.map50_before - 10
+
+
+def test_the_verifier_counts_add_up_and_the_file_does_not_grow(update, squares, tmp_path):
+    def true_crops():
+        tensors = TaskFile.read(update.file).tensors
+        return sum(one[:, :-1].sum() for name, one in tensors.items() if name.endswith("verifier.counts"))
+
+    data = tiny.make_dataset(tmp_path / "new", ["red", "yellow"], train=3, seed=3) / "train"
+    crops, sizes = [true_crops()], set()
+    for _ in range(3):
+        lesson = update(data, settings={"train.steps": 0})
+        crops.append(true_crops())
+        sizes.add(update.file.stat().st_size)
+    assert lesson.map50 is None and len(sizes) == 1
+    assert np.diff(crops).min() >= 6 and np.ptp(np.diff(crops)) <= 2
+
+
+def test_a_clearly_worse_update_is_saved_only_by_force(update, squares, tmp_path):
+    swapped, before = shutil.copytree(squares / "train", tmp_path / "swapped"), update.file.read_bytes()
+    for path in swapped.glob("*.xml"):
+        text = path.read_text()
+        path.write_text(
+            text.replace(">red<", ">x<").replace(">green<", ">red<").replace(">blue<", ">yellow<")
+        )
+    options = {"classes": ["red", "yellow"], "val": squares / "val", "settings": {"train.hold": 1e-4}}
+    lesson = update(swapped, **options)
+    assert not lesson.applied and lesson.change.high < 0 and update.file.read_bytes() == before
+    assert update(swapped, force=True, **options).applied and update.file.read_bytes() != before
+
+
+def test_an_edited_task_is_updated_under_its_new_names(update, squares, tmp_path):
+    update.model.edit_task("warm", rename={"red": "blue", "yellow": "blue"})
+    update(
+        tiny.make_dataset(tmp_path / "new", ["blue", "green"], seed=1) / "train", settings={"train.steps": 5}
+    )
+    update.model.edit_task("warm", drop="blue")
+    update(tmp_path / "new/train", settings={"train.steps": 5})
+    [task] = update.model.tasks()
+    assert (task.classes, task.outputs) == (("green", "blue"), (None, None, "green", "blue"))
+
+
+def test_what_cannot_be_updated_says_what_to_do(model, squares):
+    model.add_task(Path(__file__).parent / "stored/version-1-several-tasks/model/tasks/cool.safetensors")
+    for options, message in [
+        ({"name": "cool"}, "--name cool --replace"),
+        ({"name": "absent"}, "has no task 'absent'"),
+        ({"fast": True}, "no dense head"),
+        ({"replace": True}, "takes no --replace"),
+        ({"unlabelled": squares}, "takes no --unlabelled"),
+        ({"settings": {"adapter.kind": "lora"}}, "keeps the task's adapter.kind=spectral"),
+        ({"update": False, "force": True}, "goes with --update"),
+    ]:
+        with pytest.raises(LynxError, match=message):
+            model.learn(squares, **{"name": "warm", "update": True} | options)
+
+
+def test_a_new_camera_becomes_familiar(model, tmp_path):
+    night = tiny.make_dataset(tmp_path / "night", ["yellow"], background=NIGHT)
+    lesson = model.learn(night, name="warm", update=True)
+    assert lesson.map50 > lesson.map50_before + 20
+
+
+def test_scenes_keep_their_sum_in_a_fixed_size():
+    lessons = torch.randn(SLOTS + 3, 5, 8, generator=torch.Generator().manual_seed(0))
+    scenes = Scenes.of(lessons[0])
+    for views in lessons[1:]:
+        scenes = scenes.with_more(views)
+    assert scenes.means.shape == (SLOTS, 8)
+    torch.testing.assert_close(scenes.counts @ scenes.means, lessons.sum(dim=(0, 1)))
