@@ -55,7 +55,8 @@ def test_fast_never_loads_the_base(no_base, blended, squares, tmp_path):
 def test_fast_imports_no_library_that_it_does_not_need(blended, squares):
     command = ["predict", str(blended.path), str(squares / "val/val0.png"), "--fast", "runtime.device=cpu"]
     Model(blended.path, command[-1:]).predict(command[2], fast=True)  # which caches the graph
-    program = f"import atexit, sys, det_lynx.cli as c; atexit.register(lambda: print(*sys.modules)); c.main({command})"
+    program = "import atexit, sys, det_lynx.cli; atexit.register(lambda: print(*sys.modules)); "
+    program += f"det_lynx.cli.main({command})"
     modules = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert "openvino" in modules
     assert not modules & {"matplotlib", "scipy", "sympy", "timm", "torchvision", "transformers"}

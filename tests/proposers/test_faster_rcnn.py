@@ -96,6 +96,7 @@ def test_proposals_are_not_taught_that_a_crowd_is_background(model, boxes, crowd
         flags,
         flags,
         torch.tensor([True]),
+        torch.ones(len(crowd)),
     )
     torch.manual_seed(0)
     with EventStorage():
