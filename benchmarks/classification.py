@@ -14,7 +14,6 @@ from det_lynx.reporting.tables import percent
 CONFIG = "cifar100_10task_short.yaml"
 # The papers' rates suit thousands of steps, and would hardly move an adapter in these few.
 SPECTRAL, LOW_RANK = "train.rate=3e-2", "train.rate=2e-3"
-PROMPTS = "adapter.blocks=12"  # they belong on the first blocks, so every block runs in training
 RUNS = {
     "lynx_ridge": ("**Ridge on LYNX features** (default)", CONFIG),
     "lynx": ("LYNX", CONFIG, "method=lynx", SPECTRAL),
@@ -26,8 +25,8 @@ RUNS = {
     "o_lora": ("O-LoRA", CONFIG, "method=o_lora", LOW_RANK),
     "inflora": ("InfLoRA", CONFIG, "method=inflora", LOW_RANK),
     "sd_lora": ("SD-LoRA", CONFIG, "method=sd_lora", LOW_RANK),
-    "l2p": ("L2P, through all blocks", CONFIG, "method=l2p", PROMPTS),
-    "dual_prompt": ("DualPrompt, through all blocks", CONFIG, "method=dual_prompt", PROMPTS),
+    "l2p": ("L2P", CONFIG, "method=l2p"),
+    "dual_prompt": ("DualPrompt", CONFIG, "method=dual_prompt"),
     "plan": ("PLAN", CONFIG, "method=plan", LOW_RANK),
     "unselected": ("PLAN without selection", CONFIG, "method=plan", LOW_RANK, "plan.select=false"),
     "unperturbed": ("PLAN without perturbation", CONFIG, "method=plan", LOW_RANK, "plan.perturb=false"),
