@@ -270,6 +270,13 @@ class Model:
         return info
 
     @staticmethod
+    def fetch(bases: Names = (), *, model: Path | str | None = None) -> dict[str, Path]:
+        """Download `bases` and those of a model's tasks, or else the default ones. Returns their folders."""
+        from det_lynx.workflows.fetching import fetch
+
+        return fetch(_listed(bases), None if model is None else absolute(model))
+
+    @staticmethod
     def check(data: Path | str) -> datasets.Checked:
         """Read a data set and its images as `learn` would, and count what it holds."""
         return datasets.check(Path(data))

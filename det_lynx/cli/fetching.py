@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
+import det_lynx
+
 app = Typer()
 
 
@@ -16,7 +18,5 @@ def fetch(
     model: Annotated[Path | None, Option(help="Fetch what this model's tasks were learned on.")] = None,
 ) -> None:
     """Download the pretrained networks now, to work offline later."""
-    from det_lynx.workflows.fetching import fetch
-
-    for name, folder in fetch(names or (), model).items():
+    for name, folder in det_lynx.Model.fetch(names or (), model=model).items():
         print(f"{name} is in {folder}")

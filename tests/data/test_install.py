@@ -46,6 +46,11 @@ def test_all_holds_every_extra_and_the_manual_lists_them():
     assert set(listed) == EXTRAS.keys()
 
 
+def test_no_install_brings_an_opencv_to_overwrite_the_users():
+    installed = libraries(EXTRAS["all"])
+    assert {"sympy", "av"} <= installed and not [name for name in installed if "opencv" in name]
+
+
 def test_every_extra_that_a_message_names_exists():
     named = {
         ast.literal_eval(extra)
