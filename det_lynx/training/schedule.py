@@ -17,6 +17,7 @@ GRIDS, PATCHES_AN_OBJECT = (16, 24, 32, 40), 2.1  # along a side
 NEAR_GRIDS = (0.74, 1.7)  # another task's pass is shared if its grid is within these shares of the best
 
 UPDATE_EPOCHS, FEWEST_UPDATE_STEPS, UPDATE_VARIANTS = 12, 60, 3
+FEWEST_STEPS_FOR_A_CLASS = 250  # that an update adds
 
 
 def variants(plain_views: int, boxes_a_class: float, settings: TrainSettings, novelty: float) -> int:
@@ -55,10 +56,11 @@ def dense_steps(plain_views: int, settings: TrainSettings) -> int:
     return _within(DENSE_EPOCHS * plain_views / settings.batch_size, *DENSE_STEPS)
 
 
-def update_steps(plain_views: int, settings: TrainSettings) -> int:
+def update_steps(plain_views: int, settings: TrainSettings, *, adds_a_class: bool) -> int:
     if settings.steps != "auto":
         return settings.steps
-    return _within(UPDATE_EPOCHS * plain_views / settings.batch_size, FEWEST_UPDATE_STEPS, DENSE_STEPS[1])
+    fewest = FEWEST_STEPS_FOR_A_CLASS if adds_a_class else FEWEST_UPDATE_STEPS
+    return _within(UPDATE_EPOCHS * plain_views / settings.batch_size, fewest, DENSE_STEPS[1])
 
 
 def _within(value: float, least: int, most: int) -> int:

@@ -22,7 +22,7 @@ from det_lynx.training.tails import Plan, Tails
 from det_lynx.training.thresholds import USUAL
 from det_lynx.verifier.fitting import continued
 
-PACE = 0.3  # of the first lesson's rates
+PACE = 0.3  # of the first lesson's rates, unless a class is added
 
 
 def updated(
@@ -57,9 +57,9 @@ def updated(
             outputs,
             [prompts.get(name, info.prompts[0]) for name in outputs],  # an old output's is not used
             variants=schedule.UPDATE_VARIANTS if settings.views == "auto" else settings.views,
-            steps=schedule.update_steps(len(plain), settings),
+            steps=schedule.update_steps(len(plain), settings, adds_a_class=bool(added)),
             mirror=settings.mirror,
-            pace=pace * PACE,
+            pace=pace if added else pace * PACE,
             start=file.section(section),
             curvature=file.section(held),
         )

@@ -165,7 +165,7 @@ class LoadedDetector:
         prompts: Sequence[str],
         threshold: float | None,
         *,
-        fast: bool,
+        fast: bool = False,
     ) -> tuple[Found, list[str]]:
         """Each frame's objects, and the classes that they may be."""
         pipeline = self.pipeline(names, prompts, fast=fast)
