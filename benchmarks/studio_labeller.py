@@ -3,7 +3,7 @@
     python benchmarks/studio_labeller.py DATA... [--images 100] [--fast] [--ranked]
 
 A script stands in for the user, through the page's own routes, and answers from DATA's true boxes. It starts
-with no model, types the classes' names, and presses Learn after 5, 10, 20, 40 and 70 images. It leaves the
+with no model, types the classes' names, and presses Learn after 5, 15 and 40 images. It leaves the
 slider alone, and asks for no look-alikes.
 
 A suggestion is kept if its IoU with a true box is 0.5, and is saved as it is. Drawing, rejecting or renaming
@@ -12,6 +12,7 @@ one box is an edit, and so is rejecting all. Accepting the rest is none: it is t
 
 import random
 import shutil
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -30,7 +31,7 @@ from det_lynx.data.records import Objects
 from det_lynx.evaluation.ap import MIN_OVERLAP
 from det_lynx.studio.app import studio
 
-LESSONS = (5, 10, 20, 40, 70)
+LESSONS = (5, 15, 40)
 TIGHT = 0.7  # a stricter user also resizes the kept boxes that overlap less
 EDITS = ("drawn", "rejected", "renamed")
 
@@ -54,7 +55,7 @@ def corrected(truth: Objects, shown: list[dict[str, Any]]) -> tuple[list[dict[st
         return boxes, Counter(drawn=len(truth), rejected=1)
     for true, kept in pairs:
         boxes[true]["corners"] = shown[kept]["corners"]
-    return boxes, edits + Counter(loose=sum(overlaps[pair] < TIGHT for pair in pairs))
+    return boxes, edits + Counter(loose=sum(bool(overlaps[pair] < TIGHT) for pair in pairs))
 
 
 def run_job(page: httpx2.Client, route: str, job: str) -> None:
@@ -69,7 +70,7 @@ def label(page: httpx2.Client, truths: dict[str, Objects], count: int, *, ranked
     total, waiting = Counter[str](), list(truths)
     for done in range(count):
         if done in LESSONS:
-            total["seconds"] += timed(run_job, page, "learning", "learning")[0]
+            total["seconds"] += round(timed(run_job, page, "learning", "learning")[0])
             if ranked:
                 run_job(page, "review", "reviewing")
                 waiting = page.get("review").json()["order"]
@@ -78,6 +79,8 @@ def label(page: httpx2.Client, truths: dict[str, Objects], count: int, *, ranked
         boxes, edits = corrected(truth, [one for one in found if one["score"] >= one["threshold"]])
         page.put("labels", params=query, json={"labels": {"boxes": boxes, "done": True}, "revision": ""})
         total += edits + Counter(boxes=len(truth))
+        if done + 1 in (*LESSONS, count):
+            print(f"After {done + 1} images: {dict(total)}", file=sys.stderr)
     return total
 
 
@@ -103,7 +106,7 @@ def row_for(data: Path, count: int, *, fast: bool, ranked: bool, seed: int) -> l
                 total = label(page, truths, count, ranked=ranked)
     edits, boxes = sum(total[kind] for kind in EDITS), total["boxes"]
     shares = [f"{number / boxes:.0%}" for number in (edits, edits + total["loose"])]
-    return [data.name, boxes, *(total[kind] for kind in EDITS), edits, *shares, round(total["seconds"])]
+    return [data.name, boxes, *(total[kind] for kind in EDITS), edits, *shares, total["seconds"]]
 
 
 def main() -> None:

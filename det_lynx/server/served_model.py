@@ -29,8 +29,8 @@ _MODEL_ERRORS = (LynxError, OSError)
 class ServedModel:
     """What the routes ask of a model. Nothing is answered until `load` has returned."""
 
-    def __init__(self, model: Model, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, model: Model, limits: Limits, *, fast: bool = False) -> None:
+        self.limits, self.fast = limits, fast
         self._model = model
         self._batcher = Batcher(self._stream)
         self._is_loaded = False
@@ -74,7 +74,7 @@ class ServedModel:
 
     def _stream(self, images: list[bytes], options: Options) -> Iterator[Result]:
         """This call settles the tasks. Images go in encoded: the model decodes ahead of its network."""
-        return retried(partial(self._model.stream, images, **options.model_dump()))
+        return retried(partial(self._model.stream, images, fast=self.fast, **options.model_dump()))
 
     def _fault(self, options: Options) -> str | None:
         """Why the model would not run, found without running it."""

@@ -16,7 +16,13 @@ from det_lynx.server.served_model import ServedModel
 
 @contextmanager
 def serving(
-    model: Model, *, host: str, port: int, token: str | None = None, limits: Limits | None = None
+    model: Model,
+    *,
+    host: str,
+    port: int,
+    token: str | None = None,
+    fast: bool = False,
+    limits: Limits | None = None,
 ) -> Iterator[Listening]:
     """Serve for the length of the block, which begins once the model is ready. Probes answer before that."""
     names = os.environ.get("DET_LYNX_HOSTS", "").replace(",", " ").split()
@@ -25,7 +31,7 @@ def serving(
     access = Access(token=token, names=[host, *names])
     label_studio = LabelStudio.from_environment()
     with (
-        closing(ServedModel(model, limits or Limits())) as served,
+        closing(ServedModel(model, limits or Limits(), fast=fast)) as served,
         listening(create_app(served, access, label_studio), access, host=host, port=port) as server,
     ):
         served.load()

@@ -38,7 +38,7 @@ class LabelStore:
     """Each image has one file at most, and the folder that it is in says whether the image is done."""
 
     def __init__(self, images: ImageFolder) -> None:
-        self._images, self._lock = images, Lock()
+        self.images, self._lock = images, Lock()
         self._imported: dict[str, Entry] = {}
         self._splits: dict[str, str] = {}
         self.imported_classes: tuple[str, ...] = ()
@@ -60,13 +60,13 @@ class LabelStore:
 
     def save(self, name: str, labels: Labels, revision: str) -> Entry:
         """Refuses unless `revision` is still the stored one, so that no edit is lost to a second tab's."""
-        size = self._images.size(name)
+        size = self.images.size(name)
         with self._lock, FileLock(self.folder / ".lock"):  # the second for other studios on the folder
             stored, document = self._read(name)
             if stored.revision != revision and stored.labels != labels:
                 raise Refusal(409, "This image's labels were changed in another tab or program.")
             done, draft = self._files(name)
-            image = os.path.relpath(self._images.root / name, done.parent).replace(os.sep, "/")
+            image = os.path.relpath(self.images.root / name, done.parent).replace(os.sep, "/")
             # Written, and then moved: at no moment are there two files, or none.
             now, wanted = done if done.exists() else draft, done if labels.done else draft
             write_atomically(now, serialise(labels, image, size, document))
@@ -75,7 +75,7 @@ class LabelStore:
             return self._read(name)[0]
 
     def done(self) -> dict[str, Entry]:
-        present = self._images.names
+        present = self.images.names
         return {name: one for name, one in self.entries.copy().items() if one.labels.done and name in present}
 
     def write_dataset(self, entries: Mapping[str, Entry], folder: Path) -> None:
@@ -83,9 +83,7 @@ class LabelStore:
         for name, entry in entries.items():
             file = folder / self._splits.get(name, "train") / f"{name}.json"
             file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(
-                serialise(entry.labels, str(self._images.path(name)), self._images.size(name), {})
-            )
+            file.write_bytes(serialise(entry.labels, str(self.images.path(name)), self.images.size(name), {}))
 
     def _read(self, name: str) -> tuple[Entry, Document]:
         done, draft = self._files(name)
@@ -113,12 +111,12 @@ class LabelStore:
             for folder in folders
             for file in visible_files(folder)
         )
-        return [name for name in names if name in self._images.names]
+        return [name for name in names if name in self.images.names]
 
     def _import(self) -> bool:
         """Whether the folder may have another tool's labels."""
-        root = self._images.root
-        if not self._images.names or not _may_be_labelled(root):
+        root = self.images.root
+        if not self.images.names or not _may_be_labelled(root):
             return False
         try:
             dataset = open_dataset(root, may_be_empty=True)

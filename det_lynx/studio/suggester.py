@@ -64,7 +64,7 @@ class Search:
     def of(cls, tasks: Sequence[TaskInfo], classes: Sequence[str] = ()) -> Self:
         learned = {label for task in tasks for label in task.classes}
         names = [name for name in classes if name not in learned][-MAX_PROMPTS:]
-        return cls(tasks, tuple(map(version_of, tasks)), tuple(names))
+        return cls(tasks, tuple(map(version_of, tasks)), tuple(sorted(names)))
 
     @property
     def key(self) -> str:
@@ -77,7 +77,7 @@ class Suggester:
     """The page asks ahead for the next images, and jobs ask for one at a time, so no one waits long."""
 
     def __init__(self, model: Model, *, fast: bool) -> None:
-        self._model, self._options = model, {"fast": True} if fast else {}
+        self._model, self.fast = model, fast
         self._remembered = lru_cache(REMEMBERED_IMAGES)(lambda image, search, _: self._find(image, search))
         self._batcher = Batcher[Search, Path | bytes, Suggested](
             lambda images, search: (self._recall(image, search) for image in images)
@@ -105,18 +105,19 @@ class Suggester:
         parts, thresholds, group_of = [], dict[str, float](), dict[str, str]()
         if search.tasks:
             names = [task.name for task in search.tasks]
-            [result] = self._model.predict(image, tasks=names, threshold=FLOOR, **self._options)
+            [result] = self._model.predict(image, tasks=names, threshold=FLOOR, fast=self.fast)
             if result.error:
                 raise LynxError(result.error)
             for task in search.tasks:
-                for label, threshold in zip(task.classes, task.thresholds, strict=True):
+                own = task.dense if self.fast and task.dense else task
+                for label, threshold in zip(task.classes, own.thresholds, strict=True):
                     thresholds[label], group_of[label] = min(threshold, thresholds.get(label, 1)), task.name
             parts.append(result.objects.only(thresholds))  # a task may have gained a class meanwhile
         if search.names:
-            from det_lynx.inference.tasks import PROMPT_THRESHOLD
             from det_lynx.workflows.untaught import by_name
 
-            parts.append(by_name(self._model._loaded, image, search.names, FLOOR))
-            thresholds |= dict.fromkeys(search.names, PROMPT_THRESHOLD)
+            named, threshold = by_name(self._model._loaded, image, search.names, FLOOR)
+            parts.append(named)
+            thresholds |= dict.fromkeys(search.names, threshold)
             group_of |= dict.fromkeys(search.names, "")
         return Suggested(one_name_each(Objects.join(parts), thresholds, group_of), thresholds)

@@ -1,5 +1,6 @@
 """A model's tasks as the studio needs them: the model may not exist yet, and files come as uploads."""
 
+import re
 import tempfile
 from pathlib import Path
 
@@ -49,6 +50,4 @@ class Tasks:
                 return self._model.add_task(file).name
             except LynxError as error:
                 cause = str(error).replace(f"The task file {file}", "The file").replace(str(file), "The file")
-                raise LynxError(
-                    cause.replace("Pick another name, or use --replace", "Remove it first")
-                ) from None
+                raise LynxError(re.sub("Pick another name.*", "Remove it first.", cause)) from None

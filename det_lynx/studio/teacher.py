@@ -1,20 +1,25 @@
 """The Learn button: which images teach a task, and whether it is learned afresh or updated."""
 
+import math
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from threading import Event
-from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from det_lynx.api import Model
 from det_lynx.errors import LynxError
+from det_lynx.evaluation.mistakes import Confusion
 from det_lynx.files import write_atomically
-from det_lynx.progress import OnProgress
+from det_lynx.progress import OnProgress, track, watched
 from det_lynx.store.task_file import TaskInfo
 from det_lynx.studio.label_store import Entry, LabelStore, count_boxes
-from det_lynx.studio.suggester import version_of
+from det_lynx.studio.outcome import Action, ClassChange, Outcome, confusion_of
+from det_lynx.studio.suggester import Search, Suggester, version_of
 from det_lynx.studio.tasks import Tasks
+
+MOST_CHECKED = 16  # images, which add a few seconds to a lesson
 
 
 class _Record(BaseModel):
@@ -23,25 +28,8 @@ class _Record(BaseModel):
     revisions: dict[str, str] = {}  # by image
     knows_more: bool = True  # it also learned from images that are not here
 
-
-class ClassChange(BaseModel):
-    """A class's AP in percent before and after, where enough images were held out to tell."""
-
-    name: str
-    boxes: int
-    has_too_few_boxes: bool
-    before: float | None
-    after: float | None
-
-
-class Outcome(BaseModel):
-    """What the last press of Learn did."""
-
-    task: str
-    action: Literal["created", "relearned", "updated", "declined", "undone"]
-    images: int
-    scored_images: int
-    classes: list[ClassChange]
+    def new_among(self, done: dict[str, Entry]) -> dict[str, Entry]:
+        return {name: entry for name, entry in done.items() if self.revisions.get(name) != entry.revision}
 
 
 class Teacher:
@@ -50,9 +38,8 @@ class Teacher:
     Any other is updated, so that it keeps what it learned elsewhere.
     """
 
-    def __init__(self, model: Model, tasks: Tasks, store: LabelStore, *, fast: bool) -> None:
-        self._model, self._tasks, self._store = model, tasks, store
-        self._options: dict[str, Any] = {"fast": True} if fast else {}
+    def __init__(self, model: Model, tasks: Tasks, store: LabelStore, suggester: Suggester) -> None:
+        self._model, self._tasks, self._store, self._suggester = model, tasks, store, suggester
         self.outcome: Outcome | None = None
         self._version = ""  # of the task that `outcome` speaks of
 
@@ -60,55 +47,51 @@ class Teacher:
         """How many images were marked done, changed or reopened since the task last learned."""
         record, done = self._record(task), self._store.done()
         reopened = 0 if record.knows_more else len(record.revisions.keys() - done.keys())
-        return len(_new(done, record)) + reopened
+        return len(record.new_among(done)) + reopened
 
     def learn(self, name: str, progress: OnProgress, cancel: Event, *, force: bool = False) -> None:
-        self.outcome = None
         task, done = self._tasks.find(name), self._store.done()
         record = self._record(task)
-        is_update = task is not None and record.knows_more
-        entries = _new(done, record) if is_update else done
-        if not (boxed := list(count_boxes(done.values()))):
-            raise LynxError("No image that is marked done has a box, so there is nothing to learn from.")
-        if not entries:
-            raise LynxError(f"The task {name!r} has learned from every image that is done.")
-        if task and is_update:
-            taught = count_boxes(entries.values())
-            classes = [label for label in boxed if label in taught or label in task.classes]
-            how: dict[str, Any] = {"update": True, "force": force, "classes": classes}
-        else:
-            how = {"replace": task is not None}
+        new, is_update = record.new_among(done), task is not None and record.knows_more
+        entries = new if is_update else done
+        classes = _spoken_of(task, new, done) if task and is_update else list(count_boxes(done.values()))
+        if not (entries and classes):
+            raise LynxError("There is nothing to learn from. Draw some boxes, and mark their images as done.")
+        checked = _spread(new or done)
+        with watched(progress, cancel):
+            before = self._check(checked, task, () if self._suggester.fast else classes)  # names need OWL-ViT
         with tempfile.TemporaryDirectory(prefix="det-lynx-") as data:
             self._store.write_dataset(entries, Path(data))
             lesson = self._model.learn(
-                data, name=name, progress=progress, cancel=cancel, **how, **self._options
+                data,
+                name=name,
+                classes=classes if is_update else None,
+                update=is_update,
+                force=force and is_update,
+                replace=task is not None and not is_update,
+                fast=self._suggester.fast,
+                progress=progress,
+                cancel=cancel,
             )
-        applied = getattr(lesson, "applied", True)
-        if applied and (learned := self._tasks.find(name)):
-            self._version = version_of(learned)
-            revisions = {image: entry.revision for image, entry in done.items()}
-            record = _Record(revisions=revisions, knows_more=is_update)
+        action: Action = "declined"
+        if lesson.applied and (learned := self._tasks.find(name)):
+            action = "updated" if is_update else "relearned" if task else "created"
+            task, self._version = learned, version_of(learned)
+            record = _Record(revisions={image: done[image].revision for image in done}, knows_more=is_update)
             write_atomically(self._record_file(learned), record.model_dump_json())
+        with watched(progress, None):  # it is too late to cancel
+            after = self._check(checked, task, ()) if lesson.applied else before
+        boxes = count_boxes(checked.values())
         self.outcome = Outcome(
             task=name,
-            action="created"
-            if not task
-            else "relearned"
-            if not is_update
-            else "updated"
-            if applied
-            else "declined",
+            action=action,
             images=lesson.training_images,
             scored_images=lesson.validation_images,
+            checked_images=len(checked),
             classes=[
-                ClassChange(
-                    name=one.name,
-                    boxes=one.training_boxes,
-                    has_too_few_boxes=one.has_too_few_boxes,
-                    before=one.ap_before,
-                    after=one.ap_after,
-                )
+                ClassChange.of(one, boxes[one.name], before, after)
                 for one in lesson.classes
+                if one.name in classes
             ],
         )
 
@@ -121,6 +104,14 @@ class Teacher:
         (self._model.remove_task if outcome.action == "created" else self._model.undo_task)(outcome.task)
         outcome.action = "undone"
 
+    def _check(self, entries: dict[str, Entry], task: TaskInfo | None, names: Sequence[str]) -> Confusion:
+        """Held-out images give no score until there are many, and these counts need none."""
+        search, path = Search.of([task] if task else [], names), self._store.images.path
+        return confusion_of(
+            (entry.labels.objects(), self._suggester.submit(path(name), search).result())
+            for name, entry in track(entries.items(), "Checking")
+        )
+
     def _record(self, task: TaskInfo | None) -> _Record:
         try:
             return _Record.model_validate_json(self._record_file(task).read_bytes()) if task else _Record()
@@ -131,5 +122,12 @@ class Teacher:
         return self._store.folder / ".lessons" / f"{version_of(task)}.json"
 
 
-def _new(done: dict[str, Entry], record: _Record) -> dict[str, Entry]:
-    return {name: entry for name, entry in done.items() if record.revisions.get(name) != entry.revision}
+def _spread(entries: dict[str, Entry]) -> dict[str, Entry]:
+    return dict(list(entries.items())[:: math.ceil(len(entries) / MOST_CHECKED)])
+
+
+def _spoken_of(task: TaskInfo, new: dict[str, Entry], done: dict[str, Entry]) -> list[str]:
+    """An update's classes. One that the user has neither drawn nor rejected may be there with no box."""
+    answered = {box.label for one in done.values() for box in (*one.labels.boxes, *one.labels.rejected)}
+    known = [label for label in task.classes if label in answered]
+    return list(dict.fromkeys([*known, *count_boxes(new.values())])) or list(task.classes)

@@ -15,10 +15,11 @@ from det_lynx.studio.choices import Change, ChoicesFile
 from det_lynx.studio.images import ImageFolder
 from det_lynx.studio.jobs import Job, JobState
 from det_lynx.studio.label_store import LabelStore, count_boxes
+from det_lynx.studio.outcome import Outcome
 from det_lynx.studio.reviewer import Reviewer
 from det_lynx.studio.suggester import Search, Suggester
 from det_lynx.studio.tasks import Tasks
-from det_lynx.studio.teacher import Outcome, Teacher
+from det_lynx.studio.teacher import Teacher
 
 
 class ImageRow(BaseModel):
@@ -70,7 +71,7 @@ class Workspace:
         self.store = LabelStore(self.images)
         self.choices = ChoicesFile(self.store.folder / ".choices.json")
         self.suggester = Suggester(model, fast=fast)
-        self.teacher, self.learning = Teacher(model, self.tasks, self.store, fast=fast), Job("learning")
+        self.teacher, self.learning = Teacher(model, self.tasks, self.store, self.suggester), Job("learning")
         self.reviewer, self.reviewing = Reviewer(self.images, self.store, self.suggester), Job("the review")
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from det_lynx.data.records import Objects
 from det_lynx.evaluation.ap import MIN_OVERLAP
 
 NEAR = 0.3  # boxes that overlap less are of different objects
-SURE = 0.5  # to contradict a label, a score must reach this as well as its class's threshold
+SURE = 0.6  # the margin that a detection needs to contradict a label
 SAME_BOX = 0.7
 
 
@@ -53,14 +53,16 @@ def suspects(
     support = (found.scores[:, None] * (agrees & (overlaps >= MIN_OVERLAP))).max(axis=0, initial=0)
     judged = np.array([label in classes for label in truth.labels], bool) & ~truth.ignored
     unexplained = judged & (overlaps.max(axis=0, initial=0) < NEAR)
-    yield from (Suspect("stray", int(row), None, 0) for row in unexplained.nonzero()[0])
+    if unexplained.sum() == 1:  # where there are several, it is more likely the model that fails
+        yield Suspect("stray", int(unexplained.argmax()), None, 0)
 
-    for row in np.argsort(-found.scores).tolist():
+    sureness = margins(found, thresholds)
+    for row in np.argsort(-sureness).tolist():
         label, score = found.labels[row], float(found.scores[row])
-        if label not in classes or score < max(SURE, thresholds[label]):
+        if label not in classes or sureness[row] < SURE:
             continue
         if overlaps[row].max(initial=0) < NEAR:
-            yield Suspect("missing", None, row, score)
+            yield Suspect("missing", None, row, float(sureness[row]))
             continue
         nearest = int(overlaps[row].argmax())
         is_close, is_labelled = overlaps[row] >= MIN_OVERLAP, agrees[row]
@@ -68,4 +70,6 @@ def suspects(
             continue
         if is_labelled[nearest] or is_close[nearest]:
             judged[nearest] = False  # one doubt for each label
-            yield Suspect("misplaced" if is_labelled[nearest] else "misnamed", nearest, row, score)
+            yield Suspect(
+                "misplaced" if is_labelled[nearest] else "misnamed", nearest, row, float(sureness[row])
+            )

@@ -1,22 +1,30 @@
 """Finding objects that no task has learned: by their name, or by their likeness to one box."""
 
-from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torchvision.ops import box_area, box_iou, nms
 
+from det_lynx.config import prompt_for
 from det_lynx.data.media.frames import Unreadable
 from det_lynx.data.media.images import load_image
 from det_lynx.data.media.sources import open_source
 from det_lynx.data.records import Objects
 from det_lynx.errors import LynxError
+from det_lynx.inference.networks import Networks
+from det_lynx.inference.pipeline import Pipeline
+from det_lynx.inference.stream import detect
+from det_lynx.inference.tasks import PROMPT_THRESHOLD, Task
+from det_lynx.overlaps import box_area, box_iou, nms
 from det_lynx.proposers.owlvit.tail import base_patches
 from det_lynx.proposers.protocol import OpenVocabulary
 from det_lynx.workflows.loaded_detector import LoadedDetector
 
-# Chosen on one box in each of 36 images of aquarium, bccd and chess.
+# Scores by name vary much between images. This took the fewest edits on 32 of aquarium and VOC.
+NAME_SHARE_OF_BEST = 0.5
+
+# For look-alikes, chosen on one box in each of 36 images of aquarium, bccd and chess.
 MOST_CROPS = 40
 SIZE_RATIO = 3  # a look-alike's side is within this factor of the example's
 APART = 0.3  # boxes that overlap more are of one object
@@ -24,14 +32,23 @@ OBJECTNESS_POWER = 0.2
 LEAST_LIKENESS, SHARE_OF_BEST = 0.3, 0.8  # what the threshold is at least
 
 
-def by_name(detector: LoadedDetector, image: Path | bytes, names: Sequence[str], floor: float) -> Objects:
-    """With no task, so the model's folder need not exist. A base that reads no text finds nothing."""
-    if not isinstance(detector.networks().proposer, OpenVocabulary):
-        return Objects.of()
-    [(frame, objects)], _ = detector.find(open_source(image), [], names, floor)
+def by_name(
+    detector: LoadedDetector, image: Path | bytes, names: tuple[str, ...], floor: float
+) -> tuple[Objects, float]:
+    """Objects and a threshold for them, with no need of a model's folder. A base with no text finds none."""
+    networks = detector.networks()
+    if not isinstance(networks.proposer, OpenVocabulary):
+        return Objects.of(), PROMPT_THRESHOLD
+    [(frame, objects)] = detect(_asking_for(networks, names), open_source(image), floor)
     if isinstance(frame, Unreadable):
         raise LynxError(frame.reason)
-    return objects
+    return objects, max(PROMPT_THRESHOLD, NAME_SHARE_OF_BEST * float(objects.scores.max(initial=0)))
+
+
+@lru_cache(2)
+def _asking_for(networks: Networks, names: tuple[str, ...]) -> Pipeline:
+    """Unlike a prompt, a class's name may be any text, so one that is too long is cut short."""
+    return Pipeline([Task.zero_shot(networks.proposer, "", {name: prompt_for(name, {}) for name in names})])
 
 
 @torch.no_grad()

@@ -17,9 +17,9 @@ PATIENCE = 30  # seconds; only a failing test waits that long
 
 
 @contextmanager
-def client_of(model, *, token=None, **limits):
+def client_of(model, *, token=None, fast=False, **limits):
     with (
-        serving(model, host="127.0.0.1", port=0, token=token, limits=Limits(**limits)) as server,
+        serving(model, host="127.0.0.1", port=0, token=token, fast=fast, limits=Limits(**limits)) as server,
         httpx2.Client(base_url=server.url, trust_env=False, timeout=PATIENCE) as client,
     ):
         yield client

@@ -153,3 +153,11 @@ def test_the_schema_names_the_fields_that_are_sent(client, photo):
     described = client.get("/openapi.json").json()["components"]["schemas"]["Prediction"]["required"]
     [first, *_] = client.post("/v1/detect", content=photo).json()["predictions"]
     assert described == list(first) == ["x", "y", "width", "height", "class", "class_id", "confidence"]
+
+
+def test_a_fast_server_answers_as_predict_does_and_refuses_prompts(settings, squares, photo, tmp_path):
+    model = Model(tmp_path / "model", settings)
+    model.learn(squares, name="quick", fast=True)
+    with client_of(model, fast=True) as client:
+        assert_answers(client.post("/v1/detect", content=photo), model.predict(photo, fast=True)[0])
+        assert_refused(client.post("/v1/detect?prompts=cat", content=photo), 422, "--fast")

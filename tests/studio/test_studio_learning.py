@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from studio_kit import PATIENCE, assert_refused, box, client_of
 
+from det_lynx import Model
 from det_lynx.data.boxes import iou
 from det_lynx.data.records import Objects
 from det_lynx.workflows.review import one_name_each, suspects, worth_labelling
@@ -24,6 +25,9 @@ def test_a_name_gives_suggestions_before_there_is_a_model(client, new_model):
     assert client.ask("suggestions", name="train0.png") == []
     client.choose(add_class="red")
     assert {one["label"] for one in client.ask("suggestions", name="train0.png")} == {"red"}
+    for unfit_as_a_prompt in ("red.jpg", "very " * 30 + "red"):
+        client.choose(add_class=unfit_as_a_prompt)
+    assert client.ask("suggestions", name="train0.png")
     assert not new_model.path.exists()
 
 
@@ -44,6 +48,7 @@ def test_learning_relearning_and_undoing(client, new_model, truth):
     outcome, learned = overview["outcome"], task_file(new_model, "photos")
     assert (outcome["action"], outcome["images"] + outcome["scored_images"]) == ("created", 15)
     assert {one["name"] for one in outcome["classes"]} == {"red", "green", "blue", "yellow"}
+    assert all(0 < one["after"]["found"] <= one["checked_boxes"] for one in outcome["classes"])
     assert overview["unlearned"] == 0
     assert {one["label"] for one in suggested(client, last)} & {one["label"] for one in truth[last]}
 
@@ -54,6 +59,26 @@ def test_learning_relearning_and_undoing(client, new_model, truth):
     assert task_file(new_model, "photos") == learned
     assert client.ask("overview")["unlearned"] == 1
     assert_refused(client.post("learning/undo"), 422, "no lesson to undo")
+
+
+def test_a_task_from_elsewhere_is_updated_with_each_image_once(model, photos, truth):
+    with client_of(model, photos) as client:
+        for name in ("train0.png", "train4.png"):
+            client.save(name, [one for one in truth[name] if one["label"] == "red"])
+            outcome = client.learn()["outcome"]
+            assert (outcome["task"], outcome["action"], outcome["images"]) == ("warm", "updated", 1)
+            assert [one["name"] for one in outcome["classes"]] == ["red"]
+        assert "yellow" in {one["label"] for one in suggested(client, "train3.png")}
+
+
+def test_a_fast_studio_learns_and_suggests_without_the_base(settings, photos, truth, tmp_path):
+    model = Model(tmp_path / "model", settings | {"base": str(tmp_path / "absent")})
+    with client_of(model, photos, fast=True) as client:
+        client.save_all(truth)
+        assert client.learn()["outcome"]["action"] == "created"
+        shown = suggested(client, "train0.png")
+    [result] = model.predict(photos / "train0.png", fast=True)
+    assert {one["label"] for one in shown} == set(result.objects.labels) != set()
 
 
 def test_labelling_goes_on_during_a_lesson_which_can_be_cancelled(client, new_model, truth, monkeypatch):

@@ -190,7 +190,7 @@ def test_learning_reviewing_and_using(visit, client, new_model, photos, truth):
 
     page.get_by_role("tab", name="Use").click()
     page.get_by_label("Photo", exact=True).set_input_files(photos / "train0.png")
-    expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"[1-9] objects? in train0.png"))
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"[1-9] objects? found"))
     button(page, "Close").click()
     for control, name in (("YOLO", "photos-yolo.zip"), ("Download photos", "photos.safetensors")):
         with page.expect_download() as download:

@@ -61,7 +61,8 @@ def label_studio_routes(model: ServedModel, source: LabelStudio | None, queue: t
         controls = read_controls(
             interface, list(dict.fromkeys(name for one in tasks for name in one.classes))
         )
-        digest = hashlib.sha256(ascii(([task.model_dump_json() for task in tasks], controls)).encode())
+        facts = [task.model_dump_json() for task in tasks], controls, model.fast
+        digest = hashlib.sha256(ascii(facts).encode())
         return controls, f"det-lynx-{digest.hexdigest()[:12]}"
 
     async def predict_one(task: LabellingTask, controls: list[Control], version: str) -> TaskPrediction:

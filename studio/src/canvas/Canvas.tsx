@@ -6,7 +6,7 @@ import { useRef, useState } from "react";
 import { Image, Layer, Stage } from "react-konva";
 import { Tool } from "../frame/parts";
 import { area, between, holds, type Point } from "../geometry";
-import type { Corners } from "../server/types";
+import type { Box, Corners } from "../server/types";
 import { useClasses } from "../state/classes";
 import type { Commands } from "../state/commands";
 import { setDesk, useDesk } from "../state/desk";
@@ -15,10 +15,12 @@ import type { Sheet } from "../state/sheets";
 import { percent } from "../words";
 import { Handles } from "./Handles";
 import { Outline } from "./Outline";
+import { Spotlight } from "./Spotlight";
 import { inImage, onCanvas, type View } from "./view";
 
 const CLICK = 4; // screen pixels that a click may slip by
-const MOST_CAPTIONS = 40; // more would hide the picture
+// Captions must not hide the picture. Past a few boxes only the wide ones have theirs, and past many, none.
+const CAPTIONS = { few: 8, wide: 60, many: 40 };
 Konva.dragButtons = [0]; // the others pan
 
 interface Props {
@@ -80,9 +82,13 @@ export function Canvas({ scene: { suggestions }, sheet, picture, view, commands 
     setDesk({ selected: place >= 0 ? place : (suggestions.find((one) => one === smallest) ?? null) });
   }
 
-  const isCrowded = boxes.length + suggestions.length > MOST_CAPTIONS;
+  const shown = boxes.length + suggestions.length;
+  const hasCaption = (one: Box) =>
+    one === box ||
+    one === suggestion ||
+    shown <= CAPTIONS.few ||
+    (shown <= CAPTIONS.many && onCanvas(one.corners, placement).width >= CAPTIONS.wide);
   const unnamed = drawn ?? (Array.isArray(naming) ? naming : undefined);
-  const doubted = doubt?.detected ?? doubt?.labelled;
   const chosen = box ?? suggestion;
   return (
     <div style={{ position: "absolute", cursor: isSpaceDown ? "grab" : "crosshair" }}>
@@ -106,7 +112,7 @@ export function Canvas({ scene: { suggestions }, sheet, picture, view, commands 
               key={place}
               place={onCanvas(one.corners, placement)}
               colour={colourOf(one.label)}
-              caption={isCrowded && one !== suggestion ? undefined : `${one.label}? ${percent(one.score)}`}
+              caption={hasCaption(one) ? `${one.label}? ${percent(one.score)}` : undefined}
               isSuggested
               isSelected={one === suggestion}
             />
@@ -118,12 +124,10 @@ export function Canvas({ scene: { suggestions }, sheet, picture, view, commands 
                 key={place}
                 place={onCanvas(one.corners, placement)}
                 colour={colourOf(one.label)}
-                caption={isCrowded && one !== box ? undefined : one.label}
+                caption={hasCaption(one) ? one.label : undefined}
               />
             ))}
-          {doubted && (
-            <Outline place={onCanvas(doubted.corners, placement)} colour="#ff3b30" isSuggested isSelected />
-          )}
+          {doubt && <Spotlight doubt={doubt} view={view} />}
           {unnamed && <Outline place={onCanvas(unnamed, placement)} colour={colourOf(active ?? "")} />}
           {box && (
             <Handles

@@ -100,9 +100,12 @@ export function LearnPanel() {
   );
 }
 
-function summary({ action, task, images, scored_images }: Outcome) {
+const isTested = ({ classes }: Outcome) => classes.some((one) => one.after.ap !== null);
+
+function summary(outcome: Outcome) {
+  const { action, task, images, scored_images } = outcome;
   const from = count(images, "image");
-  const scored = scored_images ? `, and tested on ${scored_images} more` : "";
+  const scored = isTested(outcome) ? `, and tested on ${scored_images} more` : "";
   return {
     created: `Learned “${task}” from ${from}${scored}.`,
     relearned: `Learned “${task}” afresh from ${from}${scored}.`,
@@ -112,17 +115,29 @@ function summary({ action, task, images, scored_images }: Outcome) {
   }[action];
 }
 
-function verdict({ before, after }: ClassChange): [words: string, colour: string] {
-  if (after === null) return ["Not tested yet", "gray"];
-  if (before === null) return ["New", "indigo"];
-  if (Math.abs(after - before) < NOTICEABLE) return ["About the same", "gray"];
-  return after > before ? ["Better", "teal"] : ["Worse", "red"];
+/** By the held-out score where there is one, and else by the count of mistakes. */
+function verdict({ before, after, checked_boxes }: ClassChange): [words: string, colour: string] {
+  if (after.ap === null && !(checked_boxes + before.false + after.false)) return ["Not checked", "gray"];
+  const gain =
+    before.ap !== null && after.ap !== null
+      ? Math.trunc((after.ap - before.ap) / NOTICEABLE)
+      : after.found - after.false - (before.found - before.false);
+  return gain > 0 ? ["Better", "teal"] : gain < 0 ? ["Worse", "red"] : ["About the same", "gray"];
 }
 
-function detail({ before, after, boxes, has_too_few_boxes }: ClassChange) {
-  const change = before === null ? "" : `, was ${Math.round(before)}`;
-  const score = after === null ? "" : `Scores ${Math.round(after)}${change}. `;
-  return `${score}${count(boxes, "box", "boxes")}${has_too_few_boxes ? ": label more" : ""}.`;
+const was = (before: number | null, after: number) =>
+  before === null || Math.round(before) === Math.round(after) ? "" : ` (was ${Math.round(before)})`;
+
+function detail({ before, after, checked_boxes, has_too_few_boxes }: ClassChange) {
+  return [
+    checked_boxes && `Finds ${after.found} of ${checked_boxes}${was(before.found, after.found)}.`,
+    before.false + after.false &&
+      `${count(after.false, "false box", "false boxes")}${was(before.false, after.false)}.`,
+    after.ap !== null && `Test score ${Math.round(after.ap)}${was(before.ap, after.ap)}.`,
+    has_too_few_boxes && "Needs more examples.",
+  ]
+    .filter(Boolean)
+    .join(" ");
 }
 
 function Lesson({ outcome }: { outcome: Outcome }) {
@@ -173,9 +188,10 @@ function Lesson({ outcome }: { outcome: Outcome }) {
         );
       })}
       <Hint>
-        {outcome.classes.some((one) => one.after !== null)
-          ? "A score is average precision, out of 100, on images that were kept out of the lesson."
-          : "There are too few images to keep some out for a test. Judge by the next images' suggestions."}
+        Boxes are counted in {count(outcome.checked_images, "image")} of this lesson, so expect less of new
+        ones.{" "}
+        {isTested(outcome) &&
+          "A test score is average precision, out of 100, on images that were kept out of it."}
       </Hint>
     </Section>
   );

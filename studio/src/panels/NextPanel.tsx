@@ -4,7 +4,7 @@ import { useMutation } from "@tanstack/react-query";
 import { Thumbnail } from "../frame/ImageList";
 import { Hint, JobStatus, Section } from "../frame/parts";
 import { call } from "../server/http";
-import { isRunning, queryClient, useImages, useOverview, useReview } from "../server/queries";
+import { isRunning, overviewQuery, queryClient, useImages, useOverview, useReview } from "../server/queries";
 import type { Review } from "../server/types";
 import { goTo, setDesk, useDesk } from "../state/desk";
 import { allSaved, useSheets } from "../state/sheets";
@@ -19,7 +19,11 @@ export function NextPanel() {
   const start = useMutation({
     mutationFn: () => allSaved().then(() => call("POST", "review")),
     onSuccess: () => setDesk({ isRanked: true }),
-    onSettled: () => queryClient.invalidateQueries({ queryKey: ["review"] }), // it may have ended already
+    onSettled() {
+      // One that has ended already is never seen to run, and so would not be asked for.
+      const job = queryClient.getQueryData(overviewQuery.queryKey)?.reviewing;
+      if (job && !isRunning(job)) queryClient.invalidateQueries({ queryKey: ["review"] });
+    },
   });
   const hasFindings = review && review.order.length + review.checked > 0;
   return (

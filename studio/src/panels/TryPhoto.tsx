@@ -46,7 +46,7 @@ export function TryPhoto() {
           onClose={trial.reset}
           size="auto"
           centered
-          title={`${count(trial.data.found.length, "object")} in ${trial.variables.name}`}
+          title={`${count(trial.data.found.length, "object")} found`}
           closeButtonProps={{ "aria-label": "Close" }}
         >
           <Findings {...trial.data} />

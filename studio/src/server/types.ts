@@ -50,12 +50,18 @@ export interface JobState {
   error: string | null;
 }
 
+export interface Showing {
+  found: number;
+  false: number;
+  ap: number | null;
+}
+
 export interface ClassChange {
   name: string;
-  boxes: number;
+  checked_boxes: number;
   has_too_few_boxes: boolean;
-  before: number | null;
-  after: number | null;
+  before: Showing;
+  after: Showing;
 }
 
 export interface Outcome {
@@ -63,6 +69,7 @@ export interface Outcome {
   action: "created" | "relearned" | "updated" | "declined" | "undone";
   images: number;
   scored_images: number;
+  checked_images: number;
   classes: ClassChange[];
 }
 
