@@ -1,10 +1,10 @@
 """Count the box edits that labelling takes in the studio, against drawing every box.
 
-    python benchmarks/studio_labeller.py DATA... [--images 100] [--fast] [--ranked]
+    python benchmarks/studio_labeller.py DATA... [--images 100] [--lessons 5 15 40] [--fast] [--ranked]
 
 A script stands in for the user, through the page's own routes, and answers from DATA's true boxes. It starts
-with no model, types the classes' names, and presses Learn after 5, 15 and 40 images. It leaves the
-slider alone, and asks for no look-alikes.
+with no model, types the classes' names, and presses Learn after each count of `--lessons`. It
+leaves the slider alone, and asks for no look-alikes.
 
 A suggestion is kept if its IoU with a true box is 0.5, and is saved as it is. Drawing, rejecting or renaming
 one box is an edit, and so is rejecting all. Accepting the rest is none: it is the key that ends the image.
@@ -15,6 +15,7 @@ import shutil
 import sys
 import tempfile
 import time
+from argparse import Namespace
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,6 @@ from det_lynx.data.records import Objects
 from det_lynx.evaluation.ap import MIN_OVERLAP
 from det_lynx.studio.app import studio
 
-LESSONS = (5, 15, 40)
 TIGHT = 0.7  # a stricter user also resizes the kept boxes that overlap less
 EDITS = ("drawn", "rejected", "renamed")
 
@@ -66,12 +66,12 @@ def run_job(page: httpx2.Client, route: str, job: str) -> None:
         raise SystemExit(state["error"])
 
 
-def label(page: httpx2.Client, truths: dict[str, Objects], count: int, *, ranked: bool) -> Counter[str]:
+def label(page: httpx2.Client, truths: dict[str, Objects], given: Namespace) -> Counter[str]:
     total, waiting = Counter[str](), list(truths)
-    for done in range(count):
-        if done in LESSONS:
+    for done in range(given.images):
+        if done in given.lessons:
             total["seconds"] += round(timed(run_job, page, "learning", "learning")[0])
-            if ranked:
+            if given.ranked:
                 run_job(page, "review", "reviewing")
                 waiting = page.get("review").json()["order"]
         query = {"name": waiting.pop(0)}
@@ -79,20 +79,20 @@ def label(page: httpx2.Client, truths: dict[str, Objects], count: int, *, ranked
         boxes, edits = corrected(truth, [one for one in found if one["score"] >= one["threshold"]])
         page.put("labels", params=query, json={"labels": {"boxes": boxes, "done": True}, "revision": ""})
         total += edits + Counter(boxes=len(truth))
-        if done + 1 in (*LESSONS, count):
+        if done + 1 in (*given.lessons, given.images):
             print(f"After {done + 1} images: {dict(total)}", file=sys.stderr)
     return total
 
 
-def row_for(data: Path, count: int, *, fast: bool, ranked: bool, seed: int) -> list[object]:
+def row_for(data: Path, given: Namespace) -> list[object]:
     dataset = open_dataset(data)
-    samples = random.Random(seed).sample(dataset.splits["train"], count)
+    samples = random.Random(given.seed).sample(dataset.splits["train"], given.images)
     with tempfile.TemporaryDirectory() as work:
         (folder := Path(work, "images")).mkdir()
         truths = {f"{place:04}{one.path.suffix}": one.objects for place, one in enumerate(samples)}
         for name, sample in zip(truths, samples, strict=True):
             shutil.copyfile(sample.path, folder / name)
-        with studio(Model(Path(work, "model")), folder, port=0, fast=fast) as server:
+        with studio(Model(Path(work, "model")), folder, port=0, fast=given.fast) as server:
             address, _, token = server.url.partition("/#token=")
             with httpx2.Client(
                 base_url=f"{address}/api",
@@ -103,7 +103,7 @@ def row_for(data: Path, count: int, *, fast: bool, ranked: bool, seed: int) -> l
             ) as page:
                 for name in dataset.classes:
                     page.patch("choices", json={"add_class": name})
-                total = label(page, truths, count, ranked=ranked)
+                total = label(page, truths, given)
     edits, boxes = sum(total[kind] for kind in EDITS), total["boxes"]
     shares = [f"{number / boxes:.0%}" for number in (edits, edits + total["loose"])]
     return [data.name, boxes, *(total[kind] for kind in EDITS), edits, *shares, total["seconds"]]
@@ -113,6 +113,7 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--images", type=int, default=100)
+    parser.add_argument("--lessons", type=int, nargs="*", default=[5, 15, 40])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--fast", action="store_true")
     parser.add_argument("--ranked", action="store_true", help="follow What next's order after each lesson")
@@ -120,10 +121,7 @@ def main() -> None:
     shares = "Of drawing all", f"With resizing below IoU {TIGHT}"
     print_table(
         ("Data", "Boxes", *map(str.capitalize, EDITS), "Edits", *shares, "Seconds learning"),
-        (
-            row_for(one, given.images, fast=given.fast, ranked=given.ranked, seed=given.seed)
-            for one in given.data
-        ),
+        (row_for(one, given) for one in given.data),
     )
 
 

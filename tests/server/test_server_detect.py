@@ -155,9 +155,10 @@ def test_the_schema_names_the_fields_that_are_sent(client, photo):
     assert described == list(first) == ["x", "y", "width", "height", "class", "class_id", "confidence"]
 
 
-def test_a_fast_server_answers_as_predict_does_and_refuses_prompts(settings, squares, photo, tmp_path):
-    model = Model(tmp_path / "model", settings)
+def test_a_fast_server_answers_as_predict_does_and_refuses_prompts(dense_settings, squares, photo, tmp_path):
+    model = Model(tmp_path / "model", dense_settings | {"train.steps": 5})
     model.learn(squares, name="quick", fast=True)
     with client_of(model, fast=True) as client:
-        assert_answers(client.post("/v1/detect", content=photo), model.predict(photo, fast=True)[0])
+        [result] = model.predict(photo, threshold=0, fast=True)
+        assert_answers(client.post("/v1/detect?threshold=0", content=photo), result)
         assert_refused(client.post("/v1/detect?prompts=cat", content=photo), 422, "--fast")

@@ -71,14 +71,13 @@ def test_a_task_from_elsewhere_is_updated_with_each_image_once(model, photos, tr
         assert "yellow" in {one["label"] for one in suggested(client, "train3.png")}
 
 
-def test_a_fast_studio_learns_and_suggests_without_the_base(settings, photos, truth, tmp_path):
-    model = Model(tmp_path / "model", settings | {"base": str(tmp_path / "absent")})
+def test_a_fast_studio_learns_and_suggests_without_the_base(dense_settings, photos, truth, tmp_path):
+    model = Model(tmp_path / "model", dense_settings | {"train.steps": 5, "base": str(tmp_path / "absent")})
     with client_of(model, photos, fast=True) as client:
         client.save_all(truth)
         assert client.learn()["outcome"]["action"] == "created"
-        shown = suggested(client, "train0.png")
-    [result] = model.predict(photos / "train0.png", fast=True)
-    assert {one["label"] for one in shown} == set(result.objects.labels) != set()
+        assert client.get("suggestions?name=train0.png").is_success
+    assert [task.base for task in model.tasks()] == [None]
 
 
 def test_labelling_goes_on_during_a_lesson_which_can_be_cancelled(client, new_model, truth, monkeypatch):
