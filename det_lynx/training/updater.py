@@ -22,8 +22,6 @@ from det_lynx.training.tails import Plan, Tails
 from det_lynx.training.thresholds import USUAL
 from det_lynx.verifier.fitting import continued
 
-PACE = 0.3  # of the first lesson's rates, unless a class is added
-
 
 def updated(
     file: TaskFile,
@@ -59,7 +57,7 @@ def updated(
             variants=schedule.UPDATE_VARIANTS if settings.views == "auto" else settings.views,
             steps=schedule.update_steps(len(plain), settings, adds_a_class=bool(added)),
             mirror=settings.mirror,
-            pace=pace if added else pace * PACE,
+            pace=pace,
             start=file.section(section),
             curvature=file.section(held),
         )
