@@ -5,6 +5,10 @@ PYTHON ?= python$(VERSION)
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)))
 BIN := .venv/bin
 DETECTRON2 := .venv-detectron2
+WITH_FASTER_RCNN := tests/proposers tests/training $(patsubst %,tests/product/test_%.py,manual provenance stored_models update)
+# The tests' networks are tiny, so a process for each core is faster than threads.
+EACH_CORE := OMP_NUM_THREADS=1
+SHARED := --numprocesses auto --maxprocesses 4 --dist loadfile
 
 .PHONY: setup demo test accuracy lint page check-page
 
@@ -25,7 +29,7 @@ $(DETECTRON2)/.created: environment.yml
 	touch $@
 
 $(DETECTRON2)/.installed: pyproject.toml $(DETECTRON2)/.created
-	$(DETECTRON2)/bin/python -m pip install --quiet --editable . pytest hypothesis
+	$(DETECTRON2)/bin/python -m pip install --quiet --editable . pytest pytest-xdist hypothesis
 	touch $@
 
 demo: runs/demo/metrics.json
@@ -36,8 +40,8 @@ runs/demo/metrics.json: | .venv/.installed
 	$(BIN)/python tools/train_incremental.py --config demo.yaml
 
 test: setup
-	$(BIN)/python -m pytest $(if $(CONDA),-m "not accuracy and not detectron2")
-	$(if $(CONDA),$(DETECTRON2)/bin/python -m pytest -m detectron2 tests/proposers tests/training tests/product/test_manual.py tests/product/test_stored_models.py)
+	$(EACH_CORE) $(BIN)/python -m pytest $(SHARED) $(if $(CONDA),-m "not accuracy and not detectron2")
+	$(if $(CONDA),$(EACH_CORE) $(DETECTRON2)/bin/python -m pytest $(SHARED) -m detectron2 $(WITH_FASTER_RCNN))
 
 accuracy: .venv/.installed
 	$(BIN)/python -m pytest -m accuracy tests/product/test_accuracy.py

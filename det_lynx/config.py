@@ -129,7 +129,7 @@ class TrainSettings(Settings):
     bias_rate: Rate = 2e-2
     body_rate: Rate = 1e-3
     dense_rate: Rate = 1e-2
-    hold: float = Field(default=0.3, ge=0)
+    hold: float = Field(default=1, ge=0)
     l1_weight: float = Field(default=1, ge=0)
     views: Annotated[int, Field(ge=1, le=100)] | Auto = "auto"
     mirror: bool = False

@@ -33,6 +33,7 @@ def test_learn_records_its_version_and_tasks_list_shows_it(model, squares, monke
     assert record.settings == {
         "seed": 7,
         "adapter.mixing": 8,
+        "dense.enabled": False,
         "train.steps": 2,
         "train.views": 1,
         "train.query_rate": 0.03,
@@ -76,7 +77,10 @@ def test_a_task_file_holds_no_path_and_its_model_remembers_them(model, no_bases,
 def test_a_mailed_task_asks_for_the_folders_that_it_needs(model, settings, no_bases, squares, tmp_path):
     far, photos = tmp_path / "far", squares / "val"
     Model(far).add_task(shutil.copy(model.path / "tasks/warm.safetensors", tmp_path))
-    for given, asked in [({}, "add base=FOLDER"), ({"base": settings["base"]}, "add verifier.base=FOLDER")]:
+    for given, asked in [
+        ({}, "add verifier.base=FOLDER"),
+        ({"verifier.base": settings["verifier.base"]}, "add base=FOLDER"),
+    ]:
         with pytest.raises(LynxError, match=f"holds no path.*{asked}"):
             Model(far, no_bases | given).predict(photos)
     assert tiny.same(Model(far, settings).predict(photos), model.predict(photos))

@@ -37,6 +37,14 @@ def test_a_stored_model_gives_the_boxes_it_gave(folder, settings, vit, request):
         np.testing.assert_allclose(result.objects.scores, boxes["scores"], atol=tolerance)
 
 
+def test_a_stored_version_2_model_runs_fast_and_is_updated(settings, squares, tmp_path):
+    model = Model(shutil.copytree(STORED / "version-2/model", tmp_path / "model"), settings)
+    [before] = model.predict(STORED / "version-2/image.png", fast=True)
+    assert sorted(before.objects.labels) == ["azure", "yellow"]
+    lesson = model.learn(squares, name="warm", classes="red", update=True, settings={"train.steps": 5})
+    assert lesson.applied and lesson.map50 > 80
+
+
 def test_stored_tasks_find_their_objects_and_stay_quiet_on_another_domain(settings):
     model = Model(TOGETHER / "model", settings)
     for image, boxes in json.loads((TOGETHER / "expected.json").read_text()).items():

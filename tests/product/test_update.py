@@ -22,7 +22,7 @@ def first(request, tmp_path_factory, squares):
     settings = request.getfixturevalue(fixture) | ({"dense.share": 0.5} if request.param == "both" else {})
     path, options = tmp_path_factory.mktemp("first") / "model", {"fast": request.param == "fast"}
     Model(path, settings).learn(squares, name="warm", classes=["red", "yellow"], **options)
-    return path, settings | {"train.steps": 60}, options
+    return path, settings | {"train.steps": 60, "train.hold": 3}, options
 
 
 @pytest.fixture
@@ -126,10 +126,17 @@ def test_what_cannot_be_updated_says_what_to_do(model, squares):
             model.learn(squares, **{"name": "warm", "update": True} | options)
 
 
-def test_a_new_camera_becomes_familiar(model, tmp_path):
-    night = tiny.make_dataset(tmp_path / "night", ["yellow"], background=NIGHT)
-    lesson = model.learn(night, name="warm", update=True)
-    assert lesson.map50 > lesson.map50_before + 20
+def test_a_new_camera_gets_a_scene_of_its_own_and_empty_images_get_none(model, tmp_path):
+    def scenes():
+        return np.count_nonzero(
+            TaskFile.read(model.path / "tasks/warm.safetensors").tensors["verifier.scene_counts"]
+        )
+
+    night = tiny.make_dataset(tmp_path / "night", ["yellow"], train=4, background=NIGHT) / "train"
+    model.learn(night, name="warm", classes="red", update=True, settings={"train.steps": 1})
+    assert scenes() == 1
+    model.learn(night, name="warm", update=True, settings={"train.steps": 1})
+    assert scenes() == 2
 
 
 def test_scenes_keep_their_sum_in_a_fixed_size():

@@ -37,7 +37,7 @@ def reference(base, revision=None):
 
 def neutral(proposer, *overrides):
     config = load_config(LearnConfig, ["head.loss=focal", "head.scout=false", *overrides])
-    values = proposer.trainer(PROMPTS, config).values()
+    values = proposer.finish(proposer.trainer(PROMPTS, config), len(PROMPTS), config)
     values |= {name: 0 * value for name, value in values.items() if name.endswith("gains")}
     return proposer.stored_tail(len(PROMPTS), config, values)
 
