@@ -39,6 +39,13 @@ def refuse_unused(overrides: Overrides, command: str) -> None:
             )
 
 
+def refuse_unused_by_dense_head(overrides: Overrides) -> None:
+    """For `learn --fast` with no teacher."""
+    for key, _ in _pairs(overrides):
+        if key.partition(".")[0] in ("adapter", "head", "network", "prompts") or key == "dense.share":
+            raise LynxError(f"learn --fast trains a dense head alone, so it does not use the setting {key}.")
+
+
 def _pairs(overrides: Overrides) -> list[tuple[str, Any]]:
     if isinstance(overrides, Mapping):
         return [(str(key), value) for key, value in overrides.items()]

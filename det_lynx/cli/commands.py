@@ -60,6 +60,7 @@ def learn(
 ) -> None:
     """Teach a model the classes of one or more data sets, as a new task or an update."""
     from det_lynx import printing
+    from det_lynx.config_files import refuse_unused_by_dense_head
     from det_lynx.data.paths import absolute
 
     chosen = None
@@ -71,6 +72,8 @@ def learn(
         raise LynxError(
             f"{strays[0]}: no such file or folder. Expected a setting such as train.steps=100, or a data set."
         )
+    if fast and not (unlabelled or update):
+        refuse_unused_by_dense_head(settings)
     of_task = [one for one in settings if one.startswith("prompts")]
     of_model = [one for one in settings if one not in of_task]
     lesson = det_lynx.Model(model, of_model).learn(

@@ -59,7 +59,6 @@ class TaskInfo(TailSettings):
     verifier: Calibration | None = None
     dense: DenseInfo | None = None
     novelty: float = Field(default=1, gt=0, le=1)  # the pace at which the base's tail trained
-    views: int = Field(default=0, ge=0)  # the images, or their tiles, that all its versions trained on
     image_size: tuple[PositiveInt, PositiveInt] | None = None  # the commonest, for a tiled task's export
     sketch: tuple[str, ...] = ()  # of the training images. Format version 1 has none.
     versions: tuple[Version, ...] = ()  # oldest first. Format version 1 and benchmark runs record none.

@@ -71,7 +71,8 @@ class Curvature:
         for features in views:
             probe = _probe(trainer.tail.propose(features), random)
             gradients = torch.autograd.grad(probe, list(tensors.values()), materialize_grads=True)
-            for (rows, columns), gradient in zip(sums.values(), map(_matrix, gradients), strict=True):
+            for (rows, columns), gradient in zip(sums.values(), gradients, strict=True):
+                gradient = _matrix(gradient.detach())  # the zeros for an unused tensor ask for a gradient
                 rows.addmm_(gradient, gradient.T, alpha=weight)
                 columns.addmm_(gradient.T, gradient, alpha=weight)
         for name, factors in earlier._factors.items() if earlier else ():

@@ -147,7 +147,6 @@ class Learner:
             verifier=verified.verifier.calibration if verified.verifier and not fast else None,
             dense=dense_info,
             novelty=base.plan.pace if base else 1,
-            views=len(job.plain),
             image_size=Counter(one.size for one in samples).most_common(1)[0][0] if job.tiling else None,
             sketch=sketch(samples),
         )

@@ -87,7 +87,7 @@ def updated(
             held_out.blend(of_base, of_dense, info.dense.share if info.dense else 0, outputs),
             fast=False,
         )
-    return TaskFile(info.model_copy(update={"views": info.views + len(plain)}), tensors)
+    return TaskFile(info, tensors)
 
 
 def _with_classes(info: TaskInfo, added: Sequence[str], config: LearnConfig) -> TaskInfo:

@@ -24,12 +24,13 @@ def several(tmp_path_factory, taught, settings, squares):
     model.learn(squares, name="mixed", classes=["red", "green"], settings=deeper)
     model.learn(night, name="night", settings={"adapter.kind": "none"})
     model.add_task(Path(__file__).parent / "stored/version-1-several-tasks/model/tasks/cool.safetensors")
+    model.add_task(Path(__file__).parent / "stored/version-2/model/tasks/warm.safetensors", name="both")
     paths = [*sorted(squares.glob("val/*.png")), *sorted(night.glob("val/*.png"))[:3]]
     return model, [*map(Image.open, paths), Image.new("RGB", (96, 96), "grey")]
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"tasks": "warm", "prompts": ["a dog"], "threshold": 0.02}], ids=["all", "chosen"]
+    "options", [{}, {"tasks": "both", "prompts": ["a dog"], "threshold": 0.02}], ids=["all", "chosen"]
 )
 def test_onnx_runtime_gives_the_boxes_of_predict(several, tmp_path, options):
     model, images = several

@@ -71,6 +71,14 @@ def test_what_fast_cannot_do_is_refused_with_the_way_out(model, blended, squares
         blended.learn(squares, name="odd", fast=True, settings={"dense.size": 50})
 
 
+def test_the_command_learns_fast_and_refuses_a_setting_of_the_base(lynx, dense_settings, squares):
+    given = [f"{key}={value}" for key, value in (dense_settings | {"train.steps": 2}).items()]
+    command = ["learn", "model", squares, "--name", "all", "--fast"]
+    assert "does not use the setting adapter.mixing" in lynx(*command, *given)[0]
+    assert lynx(*command, *(one for one in given if not one.startswith("adapter")))[0] == 0
+    assert "48 px, 100%" in lynx("tasks", "list", "model")[1]
+
+
 def test_learn_keeps_the_proposer_that_pays_and_says_so(dense_settings, squares, tmp_path, caplog):
     model = Model(tmp_path / "model", dense_settings)
     with caplog.at_level("INFO", "det_lynx"):
