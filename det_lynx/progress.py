@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Event
+from threading import Event, RLock
 from typing import NamedTuple
 
 from tqdm import tqdm
@@ -12,6 +12,10 @@ from tqdm import tqdm
 from det_lynx.errors import Cancelled
 
 log = logging.getLogger("det_lynx")
+
+
+class _Bar(tqdm):
+    _lock = RLock()  # tqdm's own is for many processes, and starts one more to watch it
 
 
 class Progress(NamedTuple):
@@ -46,7 +50,7 @@ def track[Item](items: Iterable[Item], description: str, total: int | None = Non
     """A bar that shows when notices do, and only for work that takes over a second."""
     total = len(items) if total is None and isinstance(items, Sized) else total
     hidden = None if log.isEnabledFor(logging.INFO) else True  # None hides it outside a terminal
-    bar = tqdm(items, description, total, leave=False, delay=1, disable=hidden, dynamic_ncols=True)
+    bar = _Bar(items, description, total, leave=False, delay=1, disable=hidden, dynamic_ncols=True)
     for done, item in enumerate(bar, 1):
         stop_if_cancelled()
         yield item

@@ -101,15 +101,15 @@ def _is_timm(config: dict[str, Any]) -> bool:
 
 
 def _from_hub(name: str, revision: str | None, files: Sequence[str], key: str) -> Path:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    import huggingface_hub as hub  # which imports each function when it is first used
 
     try:
-        cached = [try_to_load_from_cache(name, file, revision=revision) for file in files]
+        cached = [hub.try_to_load_from_cache(name, file, revision=revision) for file in files]
         if all(isinstance(path, str) for path in cached):
             return Path(str(cached[0])).parent
         if WEIGHTS in files:
             log.info("Downloading the base %s.", name)
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(files)))
+        return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(files)))
     except Exception as error:  # the hub raises its own errors, its HTTP client's and the file system's
         raise LynxError(
             f"The base {name} is not a folder, and could not be downloaded ({str(error).splitlines()[0]}). "

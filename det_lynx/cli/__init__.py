@@ -1,21 +1,19 @@
 """The command line: it parses arguments, calls `Model` and prints. Imports wait, so that help is instant."""
 
+import gc
 import io
 import logging
 import os
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Exit, Option, Typer
 
 from det_lynx.cli import commands, fetching, serving, tasks
 from det_lynx.data.media.addresses import masked
 from det_lynx.errors import LynxError
-
-if TYPE_CHECKING:
-    pass
 
 app = Typer(
     help="Teach an object detector new classes from a few images, without changing what it has learned.",
@@ -46,6 +44,7 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    gc.set_threshold(20_000)  # importing PyTorch makes a million objects that are never garbage
     log = logging.getLogger("det_lynx")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     speaks = os.environ.get("RANK", "0") == "0"  # of a launcher's processes, only the first
