@@ -1,6 +1,6 @@
 """Time and peak memory of whole commands, each in a new process with warm caches.
 
-    python benchmarks/commands.py MODEL DATA [--images N] [--only PATTERN]
+    python benchmarks/commands.py MODEL DATA [--images N] [--only PATTERN] [--fast]
 
 MODEL holds tasks that were learned from DATA.
 """
@@ -13,9 +13,9 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle, islice
 from pathlib import Path
 
-from common import LYNX, cost_of, parser_for, print_table
+from common import LYNX, cost_of, parser_for, print_table, with_copies
 
-from det_lynx import Model
+from det_lynx.config import LearnConfig
 from det_lynx.data.media.images import load_image
 from det_lynx.data.media.video import video_writer
 from det_lynx.workflows.datasets import open_with_validation, verified_split
@@ -33,16 +33,9 @@ def folder_of(path: Path, images: Sequence[Path], count: int, size: tuple[int, i
     return path
 
 
-def with_copies(path: Path, model: Path, count: int) -> Path:
-    """A model of `count` tasks, which repeat those of `model` under other names."""
-    for number, file in enumerate(islice(cycle(sorted(model.glob("tasks/*.safetensors"))), count)):
-        Model(path).add_task(file, name=f"copy{number}")
-    return path
-
-
 def commands(model: Path, data: Path, count: int, work: Path) -> Iterator[tuple[str, Sequence[str | Path]]]:
     images = [sample.path for sample in verified_split(open_with_validation(data), "val")]
-    one, out, base = images[0], ("--out", work / "out"), Model(model).tasks()[0].base.name
+    one, out, base = images[0], ("--out", work / "out"), LearnConfig().base
     yield "A plain transformers script, one image", (sys.executable, HERE / "plain_script.py", base, one)
     yield "`predict`, one image", (*LYNX, "predict", model, one)
     yield "`Model.predict`, one image", (sys.executable, "-c", FROM_PYTHON, model, one)
@@ -76,12 +69,15 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--images", type=int, default=10)
     parser.add_argument("--only", default="", help="a pattern that the rows' titles must hold")
+    parser.add_argument("--fast", action="store_true", help="for the commands that take it")
     arguments = parser.parse_args()
 
     def rows(work: Path) -> Iterator[list[str]]:
         for title, command in commands(arguments.model, arguments.data, arguments.images, work):
             if not re.search(arguments.only, title):
                 continue
+            if arguments.fast and title.startswith(("`predict", "`visualize", "`evaluate", "`tools")):
+                command = (*command, "--fast")
             costs = []
             for _ in range(2 if title.endswith("one image") else 1):  # the first run warms the disk's cache
                 shutil.rmtree(work / "out", ignore_errors=True)

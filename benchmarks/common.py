@@ -8,9 +8,11 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from det_lynx import Model
 from det_lynx.data.records import Objects, Sample
 from det_lynx.evaluation.ap import class_curves, mean_ap
 
@@ -69,6 +71,13 @@ def finished_runs(
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
         return dict(zip(runs, pool.map(metrics_of, runs), strict=True))
+
+
+def with_copies(path: Path, model: Path, count: int) -> Path:
+    """A model of `count` tasks, which repeat those of `model` under other names."""
+    for number, file in enumerate(islice(cycle(sorted(model.glob("tasks/*.safetensors"))), count)):
+        Model(path).add_task(file, name=f"copy{number}")
+    return path
 
 
 def map50(samples: Sequence[Sample], found: Sequence[Objects], classes: Iterable[str]) -> float:

@@ -1,15 +1,16 @@
 """What the server costs beside the Python calls, and its memory over many requests. All on loopback.
 
-python benchmarks/serving.py MODEL IMAGES [--images N] [--requests N] [runtime.KEY=VALUE ...]
+python benchmarks/serving.py MODEL IMAGES [--images N] [--requests N] [--fast] [runtime.KEY=VALUE ...]
 """
 
 import http.client
 import re
 import subprocess
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from queue import SimpleQueue
@@ -74,9 +75,9 @@ def started(model: Path, settings: Sequence[str]) -> Iterator[Server]:
             process.terminate()
 
 
-def compare_throughput(model: Model, server: Server, files: list[Path], images: list[bytes]) -> None:
+def compare_throughput(predict: Callable, server: Server, files: list[Path], images: list[bytes]) -> None:
     jobs = {
-        "`predict`": lambda: deque(model.stream(files), 0),
+        "`predict`": lambda: predict(files),
         f"The server, {CLIENTS} clients": lambda: server.detect_all(images),
     }
     rounds = [[len(files) / timed(job)[0] for job in jobs.values()] for _ in range(ROUNDS)]
@@ -88,10 +89,10 @@ def compare_throughput(model: Model, server: Server, files: list[Path], images: 
     print_table(["Job", "Images a second", "Range", "Share"], rows)
 
 
-def compare_latency(model: Model, server: Server, images: list[bytes]) -> None:
+def compare_latency(predict: Callable, server: Server, images: list[bytes]) -> None:
     python, served = [], []
     for image in images:
-        python.append(1000 * timed(model.predict, image)[0])
+        python.append(1000 * timed(predict, image)[0])
         with server.connect() as connection:  # an idle one would be closed under a slow model
             served.append(1000 * timed(server.detect, connection, image)[0])
     more = [one - other for one, other in zip(served, python, strict=True)]
@@ -117,6 +118,7 @@ def main() -> None:
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--images", type=int, default=64, help="in each timing; 0 leaves timings out")
     parser.add_argument("--requests", type=int, default=10_000, help="for memory; 0 leaves it out")
+    parser.add_argument("--fast", action="store_true")
     given = parser.parse_intermixed_args()
     if not (found := sorted(filter(is_image, given.folder.rglob("*")))):
         parser.error(f"{given.folder} has no images")
@@ -124,13 +126,13 @@ def main() -> None:
         parser.error("timings need two images or more")
     files = list(islice(cycle(found), given.images or parser.get_default("images")))
     images = [file.read_bytes() for file in files]
-    with started(given.model, given.settings) as server:
+    with started(given.model, [*given.settings, *["--fast"] * given.fast]) as server:
         server.detect_all(images[: 2 * CLIENTS])
         if given.images:
-            model = Model(given.model, given.settings)
-            model.predict(files[:3])  # loads and compiles
-            compare_throughput(model, server, files, images)
-            compare_latency(model, server, images)
+            predict = partial(Model(given.model, given.settings).predict, fast=given.fast)
+            predict(files[:3])  # loads and compiles
+            compare_throughput(predict, server, files, images)
+            compare_latency(predict, server, images)
         if given.requests:
             watch_memory(server, images, given.requests)
 

@@ -1,6 +1,6 @@
 """The share of a model's own frames a second that video keeps, with tracking.
 
-python benchmarks/video.py MODEL VIDEO [runtime.KEY=VALUE ...]
+python benchmarks/video.py MODEL VIDEO [--fast] [runtime.KEY=VALUE ...]
 """
 
 import tempfile
@@ -21,18 +21,21 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("video", type=Path)
     parser.add_argument("settings", nargs="*")
-    given = parser.parse_args()
+    parser.add_argument("--fast", action="store_true")
+    given = parser.parse_intermixed_args()
     model, video = Model(given.model, given.settings), Video(given.video)
     count = sum(1 for _ in video.frames())
     images = [image for _, image in islice(video.frames(), DISTINCT_FRAMES)]
-    model.predict(images[:3])  # loads and compiles
+    model.predict(images[:3], fast=given.fast)  # loads and compiles
     with tempfile.TemporaryDirectory() as out:
         jobs = {
-            "Frames in memory": lambda: deque(model.stream(list(islice(cycle(images), count))), 0),
-            "`predict --track`": lambda: deque(
-                model.stream(video.path, track=True, format="csv", out=out), 0
+            "Frames in memory": lambda: deque(
+                model.stream(list(islice(cycle(images), count)), fast=given.fast), 0
             ),
-            "`visualize --track`": lambda: model.visualize(video.path, track=True, out=out),
+            "`predict --track`": lambda: deque(
+                model.stream(video.path, track=True, fast=given.fast, format="csv", out=out), 0
+            ),
+            "`visualize --track`": lambda: model.visualize(video.path, track=True, fast=given.fast, out=out),
         }
         rates = {name: count / timed(job)[0] for name, job in jobs.items()}
     own = rates["Frames in memory"]

@@ -13,6 +13,7 @@ import os
 import site
 import subprocess
 import sys
+import tempfile
 import venv
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from statistics import median
 from typing import Any
 
 import torch
-from common import parser_for, print_table, timed
+from common import parser_for, print_table, timed, with_copies
 
 from det_lynx import Model
 from det_lynx.cache import cache_folder
@@ -137,6 +138,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--square", action="store_true", help="pad YOLO's input to 640 × 640")
     parser.add_argument("--modes", nargs="+", choices=("default", "fast"), default=("default", "fast"))
+    parser.add_argument("--tasks", type=int, nargs="*", default=[], help="also --fast with so many copies")
     arguments = parser.parse_intermixed_args()
 
     settings = [*arguments.settings, "runtime.device=cpu"]
@@ -160,10 +162,14 @@ def main() -> None:
     }
 
     modes = {"default": ours(model), "fast": ours(model, fast=True)}
+    modes, work = {mode: modes[mode] for mode in arguments.modes}, tempfile.TemporaryDirectory()
+    for tasks in arguments.tasks:
+        copies = with_copies(Path(work.name, str(tasks)), arguments.model, tasks)
+        modes[f"fast, {tasks} of its tasks"] = ours(Model(copies, settings), fast=True)
     ways = (ALONE, TOGETHER)
-    entries = {(f"det-lynx, {mode}", way): modes[mode] for mode in arguments.modes for way in ways}
+    entries = {(f"det-lynx, {mode}", way): modes[mode] for mode in modes for way in ways}
     engines = {name: dict.fromkeys(ways, runtime.engine) for name, _ in entries}
-    with worker(folder, setup) as ask:
+    with work, worker(folder, setup) as ask:
         record = folder / f"engines-{runtime.precision}-{threads}-threads-{shape}.json"
         engines |= fastest_engines(ask, paths[0], record)
         entries |= {(yolo, way): partial(ask, yolo, engines[yolo][way]) for yolo in YOLOS for way in ways}
