@@ -94,7 +94,7 @@ def test_a_clearly_worse_update_is_saved_only_by_force(update, squares, tmp_path
         path.write_text(
             text.replace(">red<", ">x<").replace(">green<", ">red<").replace(">blue<", ">yellow<")
         )
-    options = {"classes": ["red", "yellow"], "val": squares / "val", "settings": {"train.hold": 1e-4}}
+    options = {"classes": ["red", "yellow"], "val": squares / "val", "settings": {"train.hold": 1e-6}}
     lesson = update(swapped, **options)
     assert not lesson.applied and lesson.change.high < 0 and update.file.read_bytes() == before
     assert update(swapped, force=True, **options).applied and update.file.read_bytes() != before
