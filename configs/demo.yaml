@@ -6,3 +6,4 @@ data:
 train:
   views: 1 # the generated images already vary in all that augmentation would
   steps: 120
+dense: { enabled: false } # so few steps would not train a dense head
