@@ -9,12 +9,13 @@ from common import finished_runs, print_table, runs_parser
 
 from det_lynx.reporting.tables import percent
 
-NO_VERIFIER = "verifier.enabled=false"
+NO_VERIFIER, NO_DENSE = "verifier.enabled=false", "dense.enabled=false"
 # By folder: the column's title, the config, and any settings.
 RUNS = {
     "queries_only": ("Learned queries", "baselines/queries_only.yaml", NO_VERIFIER),
-    "no_verifier": ("With adapters", "voc_4task.yaml", NO_VERIFIER),
-    "default": ("With the verifier too", "voc_4task.yaml"),
+    "no_verifier": ("With adapters", "voc_4task.yaml", NO_VERIFIER, NO_DENSE),
+    "no_dense": ("With the verifier too", "voc_4task.yaml", NO_DENSE),
+    "default": ("With the dense head too", "voc_4task.yaml"),
 }
 
 

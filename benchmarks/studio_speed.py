@@ -1,6 +1,6 @@
 """Time the studio's page in Chromium, on a large folder.
 
-    python benchmarks/studio_speed.py MODEL IMAGES [--images 10000] [--done N] [KEY=VALUE ...]
+    python benchmarks/studio_speed.py MODEL IMAGES [--images 10000] [--done N] [--fast] [KEY=VALUE ...]
 
 The folder is filled with copies of IMAGES, of which the last N are labelled. Each step to the next image
 comes after a pause, and ends at the first frame that has both the image and its suggestions.
@@ -71,12 +71,21 @@ def main() -> None:
     parser.add_argument("settings", nargs="*")
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--done", type=int, default=0)
+    parser.add_argument("--fast", action="store_true")
     given = parser.parse_intermixed_args()
 
     with tempfile.TemporaryDirectory() as work, sync_playwright() as driver:
         fill(folder := Path(work, "images"), open_source(given.source).files[:100], given.images, given.done)
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        command = [*LYNX, "studio", given.model, folder, "--port=0", *given.settings]
+        command = [
+            *LYNX,
+            "studio",
+            given.model,
+            folder,
+            "--port=0",
+            *given.settings,
+            *["--fast"] * given.fast,
+        ]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as studio:
             try:
                 start, line = timed(studio.stdout.readline)

@@ -52,6 +52,14 @@ def test_learning_gives_the_peer_its_time(rows_of, squares, arguments):
     assert int(peer.split()[-2]) > 0
 
 
+def test_the_teacher_table(rows_of, dense_settings, squares, tmp_path):
+    given = [
+        f"{key}={value}" for key, value in (dense_settings | {"train.steps": 3, "train.folds": 1}).items()
+    ]
+    rows = rows_of("teacher.py", tmp_path, squares, "--labelled=6", *given)
+    assert "--fast, with 10 more as --unlabelled" in rows and len(rows) == 5
+
+
 def test_domains_and_few_images(rows_of, taught, settings, squares, tmp_path, monkeypatch):
     night = tiny.make_dataset(tmp_path / "night", ["blue"], val=2, background=(200, 10, 60))
     assert len(rows_of("domains.py", taught, squares, night, "--altered=2")[squares.name]) == 3
