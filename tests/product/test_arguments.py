@@ -39,7 +39,7 @@ def test_on_the_command_line(command, message, taught, squares, tmp_path, monkey
         {"prompts": Image.new("RGB", (4, 4))},
         {"prompts": ["cup", None]},
     ],
-    ids=str,
+    ids=lambda options: next(iter(options)),
 )
 def test_in_python(model, squares, options):
     with pytest.raises(LynxError, match=r"threshold is one score|given as text"):
