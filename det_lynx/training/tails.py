@@ -30,8 +30,8 @@ from det_lynx.training.processes import Processes
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance
 INTERPOLATION_VIEWS = 120  # for time: each share is tried on them
 CURVATURE_VIEWS = 120  # likewise: each is a pass there and back
-# A pretrained tail proposes few boxes, so its curvature shows little of what a change does to the others.
-PRETRAINED_HOLD = 50
+# OWL-ViT's tail refines few patches, so its curvature shows little of what a change does to the others.
+SPARSE_HOLD = 50
 GOLDEN = (5**0.5 - 1) / 2
 
 type OnStep = Callable[[Mapping[str, float]], None]
@@ -108,7 +108,7 @@ class Tails:
             if not any(members[0] is one for one in loose)
         ]
 
-        hold = settings.hold * (1 if isinstance(plan.proposer, Dense) else PRETRAINED_HOLD)
+        hold = settings.hold * (SPARSE_HOLD if isinstance(plan.proposer, OpenVocabulary) else 1)
 
         def loss_of(batch: Sequence[int], step: int) -> torch.Tensor:
             loss = trainer.loss(examples.drawn(views, batch, seed, step), settings)
