@@ -44,7 +44,7 @@ def _options(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    gc.set_threshold(20_000)  # importing PyTorch makes a million objects that are never garbage
+    gc.set_threshold(20_000)  # importing PyTorch makes many objects that are never garbage
     log = logging.getLogger("det_lynx")
     log.handlers, log.propagate = [logging.StreamHandler()], False
     speaks = os.environ.get("RANK", "0") == "0"  # of a launcher's processes, only the first
