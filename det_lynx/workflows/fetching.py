@@ -20,6 +20,8 @@ def fetch(names: Sequence[str], model: Path | None) -> dict[str, Path]:
     if model:
         folder = ModelFolder(model)
         bases = [folder.base(), *(base for task in folder.readable() for base in bases_in(task.info))]
+        if base_file := folder.base_file():  # only this names a Faster R-CNN's backbone
+            bases.append(base_file.info.backbone)
         wanted += [(base.name, base.revision) for base in bases if base and base.revision]  # on the hub
     return {
         f"{name}@{revision[:12]}" if revision else name: find_checkpoint(name, revision).folder

@@ -13,8 +13,9 @@ import pytest
 from packaging.requirements import Requirement
 
 from det_lynx import LynxError
-from det_lynx.config import LearnConfig
+from det_lynx.config import LearnConfig, NetworkSettings
 from det_lynx.data.extras import needing_extra
+from det_lynx.proposers.base_file import BaseFile, BaseInfo
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.task_file import TaskFile
 
@@ -124,3 +125,13 @@ def test_fetch_gets_the_revisions_that_a_model_was_learned_on(hub, lynx, taught,
     assert lynx("fetch", "--model", "model")[0] == 0
     assert hub == [("a/base", "old"), ("a/verifier", "older")]
     assert "not a model folder" in lynx("fetch", "--model", "nothing")[0]
+
+
+def test_fetch_gets_the_backbone_of_a_faster_rcnn(hub, lynx, taught, tmp_path):
+    task = TaskFile.read(taught / "tasks/warm.safetensors")
+    backbone = task.info.base.model_copy(update={"name": "a/backbone", "revision": "old"})
+    base_file = BaseFile.of(BaseInfo(backbone=backbone, network=NetworkSettings()), task.tensors)
+    info = task.info.model_copy(update={"base": base_file.identity})
+    ModelFolder(tmp_path / "model").add(TaskFile(info, task.tensors), base_file)
+    assert lynx("fetch", "--model", "model")[0] == 0
+    assert hub == [("a/backbone", "old")]
