@@ -13,6 +13,7 @@ from PIL import Image
 
 from det_lynx.data.formats.opening import open_dataset
 from det_lynx.errors import LynxError
+from det_lynx.workflows.rows import ROW_FORMATS
 
 ONE_CAT = {"train": {"a.jpg": [CAT]}}
 TRIANGLE = [[10, 40], [20, 10], [30, 25]]  # the cat's box is around it
@@ -371,6 +372,12 @@ def test_csv_splits_come_from_a_column_and_never_from_predictions(tmp_path):
     text = f"{HEADER},split\na.jpg,cat,10,10,30,40,TRAIN\nb.jpg,cat,10,10,30,40,valid"
     more = {"a.jpg": SIZE, "b.jpg": SIZE, "val.csv": f"{HEADER},score\nb.jpg,dog,1,1,9,9,0.5"}
     assert contents(read(tmp_path, "boxes.csv", text, more)) == ONE_CAT | {"val": {"b.jpg": [CAT]}}
+
+
+def test_rows_that_predict_wrote_are_predictions_even_with_a_score_of_one(tmp_path):
+    rows = ROW_FORMATS["csv"].header + "b.jpg,,,,,dog,1.0,1,1,9,9"
+    more = {"a.jpg": SIZE, "b.jpg": SIZE, "val.csv": rows}
+    assert contents(read(tmp_path, "boxes.csv", f"{HEADER}\na.jpg,cat,10,10,30,40", more)) == ONE_CAT
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ _NUMBER = re.compile(r"[-+\d.,e]+")
 
 
 class Columns(NamedTuple):
-    """Which column holds what. A name is empty if the table has no such column."""
+    """Which column holds what. Where the table has none, `label` is empty, and the others are "?"."""
 
     image: str
     sides: Sequence[str]
@@ -70,6 +70,8 @@ class CsvReader(DocumentReader):
 
     def holds_predictions(self, file: Path, listing: Listing) -> bool:
         heading = _heading(file)
+        if heading and _is_ours(heading):  # whose scores may round to 1
+            return True
         if heading and (score := _column(heading.columns, "score|conf|confidence")):
             with suppress(LynxError):
                 scores = [row[score].value or "" for row in islice(read_rows(file, heading), 100)]
@@ -122,6 +124,11 @@ def _heading(file: Path) -> Heading | None:
     return None
 
 
+def _is_ours(heading: Heading) -> bool:
+    """Whether `predict` wrote the table."""
+    return {"video", "trackid", "score"}.issubset(heading.columns)
+
+
 def _columns(heading: Heading, document: Document) -> Columns:
     form = _form(heading.columns)
     assert form
@@ -143,7 +150,7 @@ def _columns(heading: Heading, document: Document) -> Columns:
 
 def _rows(file: Path, heading: Heading, columns: Columns) -> Iterator[Node]:
     """With decimal points, and without the apostrophes by which `predict` keeps names text."""
-    is_ours = {"video", "trackid", "score"}.issubset(heading.columns)
+    is_ours = _is_ours(heading)
     numbers = Numbers(file, heading, [*columns.sides, *columns.size])
     for row in read_rows(file, heading):
         for name in (columns.image, columns.label) if is_ours else ():
