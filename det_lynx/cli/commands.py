@@ -252,7 +252,7 @@ def check(data: DataPath) -> None:
 def convert(
     data: DataPath,
     format: Annotated[Format, Option(help="The format to write.")],
-    out: Annotated[Path, Option(help="The new data set's folder, or a JSON file for COCO labels alone.")],
+    out: Annotated[Path, Option(help="The new data set's folder, or a JSON file for one COCO split.")],
     split: Annotated[str | None, Option(help="Write this split only.")] = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -269,7 +269,7 @@ def _sources_and_settings(
     first: str, rest: list[str], addresses: dict[str, str]
 ) -> tuple["Input | list[Input]", list[str]]:
     """A shell turns photos/*.jpg into many arguments, which arrive among the settings."""
-    more = {word: addresses.get(word, word) for word in rest if word in addresses or os.path.lexists(word)}
+    more = {word: addresses.get(word, word) for word in rest if "=" not in word or os.path.lexists(word)}
     is_webcam = re.fullmatch("[0-9]{1,2}", first) and not os.path.lexists(first)
     source = int(first) if is_webcam else addresses.get(first, first)
     return [source, *more.values()] if more else source, [word for word in rest if word not in more]

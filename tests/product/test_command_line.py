@@ -54,6 +54,7 @@ def test_every_command_in_turn(lynx, squares, arguments, runtime_arguments, tmp_
         ("learn m {data} --name t steps", "Expected a setting"),
         ("predict nowhere {data}", "nowhere is not a model folder"),
         ("predict {model} nowhere", "nowhere: no such file"),
+        ("predict {model} {data} gone.jpg", "gone.jpg: no such file"),
         ("predict {model} {data} --task cold", "no task 'cold'. Its tasks: warm"),
         ("predict {model} {data} --threshold 50", "from 0 to 1"),
         ("predict {model} {data} --format voc", "with --out"),
