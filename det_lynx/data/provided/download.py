@@ -10,7 +10,7 @@ from filelock import FileLock
 from det_lynx.data.extras import needing_extra
 from det_lynx.errors import LynxError
 
-VOC2012_URL = "http://host.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar"
+VOC2012_URL = "https://thor.robots.ox.ac.uk/pascal/VOC/voc2012/VOCtrainval_11-May-2012.tar"
 VOC2012_CHECKSUM = "md5:6cd6e144f989b92b3379bac3b3de84fd"
 _ARCHIVE_NAME = "VOCtrainval_11-May-2012.tar"
 _INSIDE = Path("VOCdevkit", "VOC2012")
