@@ -20,7 +20,7 @@ _HIGHEST_FPS = 240.0  # some files state their clock's rate, such as 90,000, as 
 
 
 @dataclass(eq=False)
-class _Thing:
+class _Track:
     """One object in the world, whose class the detector may get wrong now and then."""
 
     box: Boxes  # (4,) where it was last found
@@ -30,16 +30,17 @@ class _Thing:
 
 
 class Tracker:
-    """For one video. `link` each frame in turn, and `label` it then or up to `WINDOW` frames later.
+    """Gives the objects of one video their ids, and counts them.
 
-    The later, the more of an object's first boxes get its id.
+    `link` each frame in turn, and `label` it then or up to `WINDOW` frames later. The later, the more of an
+    object's first boxes get its id.
     """
 
     def __init__(self, fps: float, ids: Iterator[int]) -> None:
         self._fps, self._ids = min(fps, _HIGHEST_FPS), ids
         self._patience = max(WINDOW, math.ceil(PATIENCE * self._fps))  # in steps, each 1 / fps long
-        self._linkers: dict[str, OCSORT] = {}  # one a class, so that "worker" and "person" never trade places
-        self._things: dict[tuple[str, int], _Thing] = {}  # by class and that linker's id
+        self._trackers: dict[str, OCSORT] = {}  # one a class, so that "worker" never takes over "person"
+        self._tracks: dict[tuple[str, int], _Track] = {}  # by class and that tracker's id
         self._frame, self._time = 0, 0.0
         self._counts: Counter[str] = Counter()
 
@@ -48,61 +49,61 @@ class Tracker:
         """The objects labelled so far, each under the class that it was given most often."""
         return dict(sorted((+self._counts).items()))
 
-    def link(self, objects: Objects, time: float) -> dict[int, _Thing]:
-        """The things that these objects are, by row."""
+    def link(self, objects: Objects, time: float) -> dict[int, _Track]:
+        """The track of each of these objects, by row."""
         # Motion is per step, so frames that a camera dropped are stepped through. They alone end no track.
         skipped = min(round((time - self._time) * self._fps) - 1, self._patience // 2)
         self._frame, self._time = self._frame + 1, time
         keys = self._keys(objects, skipped)
-        found: dict[int, _Thing] = {}
-        for row in sorted(keys, key=lambda row: (keys[row] not in self._things, -objects.scores[row])):
-            thing = self._things.get(keys[row]) or self._renamed(objects.boxes[row], objects.labels[row])
-            if thing is None or thing.sightings[-1] == self._frame:
-                thing = _Thing(objects.boxes[row])
-            thing.box = objects.boxes[row]
-            thing.sightings.append(self._frame)
-            is_steady = len(thing.sightings) == SIGHTINGS and self._frame - thing.sightings[0] < WINDOW
-            if thing.id == NO_TRACK and is_steady:
-                thing.id = next(self._ids)
-            self._things[keys[row]] = found[row] = thing
+        found: dict[int, _Track] = {}
+        for row in sorted(keys, key=lambda row: (keys[row] not in self._tracks, -objects.scores[row])):
+            track = self._tracks.get(keys[row]) or self._renamed(objects.boxes[row], objects.labels[row])
+            if track is None or track.sightings[-1] == self._frame:
+                track = _Track(objects.boxes[row])
+            track.box = objects.boxes[row]
+            track.sightings.append(self._frame)
+            is_steady = len(track.sightings) == SIGHTINGS and self._frame - track.sightings[0] < WINDOW
+            if track.id == NO_TRACK and is_steady:
+                track.id = next(self._ids)
+            self._tracks[keys[row]] = found[row] = track
         oldest = self._frame - self._patience
-        self._things = {key: thing for key, thing in self._things.items() if thing.sightings[-1] >= oldest}
+        self._tracks = {key: track for key, track in self._tracks.items() if track.sightings[-1] >= oldest}
         return found
 
-    def label(self, objects: Objects, things: dict[int, _Thing]) -> Objects:
+    def label(self, objects: Objects, tracks: dict[int, _Track]) -> Objects:
         ids = np.full(len(objects), NO_TRACK, np.int64)
-        for row, thing in things.items():
-            if thing.id != NO_TRACK:
-                ids[row] = thing.id
-                self._counts.subtract(name for name, _ in thing.votes.most_common(1))
-                thing.votes[objects.labels[row]] += 1
-                self._counts.update(name for name, _ in thing.votes.most_common(1))
+        for row, track in tracks.items():
+            if track.id != NO_TRACK:
+                ids[row] = track.id
+                self._counts.subtract(name for name, _ in track.votes.most_common(1))
+                track.votes[objects.labels[row]] += 1
+                self._counts.update(name for name, _ in track.votes.most_common(1))
         return replace(objects, track_ids=ids)
 
     def _keys(self, objects: Objects, skipped: int) -> dict[int, tuple[str, int]]:
         sizes = (objects.boxes[:, 2:] - objects.boxes[:, :2]).clip(min=1)
         widened = np.hstack([objects.boxes[:, :2] - _MARGIN * sizes, (1 + 2 * _MARGIN) * sizes]).tolist()
-        rows_of: dict[str, list[int]] = {name: [] for name in self._linkers}
+        rows_of: dict[str, list[int]] = {name: [] for name in self._trackers}
         for row, name in enumerate(objects.labels):
             rows_of.setdefault(name, []).append(row)
         keys = {}
         for name, rows in rows_of.items():
-            if name not in self._linkers:
-                self._linkers[name] = OCSORT(max_age=self._patience, min_hits=1, iou_threshold=_LEAST_IOU)
+            if name not in self._trackers:
+                self._trackers[name] = OCSORT(max_age=self._patience, min_hits=1, iou_threshold=_LEAST_IOU)
             for _ in range(skipped):
-                self._linkers[name].update([])
+                self._trackers[name].update([])
             # Each box has passed its class's own threshold, so none is doubtful: all score 1.
-            for number, *_, index in self._linkers[name].update([(widened[row], 1.0, 0) for row in rows]):
+            for number, *_, index in self._trackers[name].update([(widened[row], 1.0, 0) for row in rows]):
                 if index is not None:
                     keys[rows[index]] = name, number
         return keys
 
-    def _renamed(self, box: Boxes, name: str) -> _Thing | None:
-        """The thing that was here a moment ago under another class's name, and is not found under it now."""
+    def _renamed(self, box: Boxes, name: str) -> _Track | None:
+        """The track that was here a moment ago under another class's name, and is not found under it now."""
         missing = [
-            thing
-            for (its_name, _), thing in self._things.items()
-            if its_name != name and 0 < self._frame - thing.sightings[-1] < WINDOW
+            track
+            for (its_name, _), track in self._tracks.items()
+            if its_name != name and 0 < self._frame - track.sightings[-1] < WINDOW
         ]
-        overlaps = iou(box[None], np.array([thing.box for thing in missing]).reshape(-1, 4))[0]
+        overlaps = iou(box[None], np.array([track.box for track in missing]).reshape(-1, 4))[0]
         return missing[overlaps.argmax()] if overlaps.max(initial=0) > _SAME_OBJECT_IOU else None

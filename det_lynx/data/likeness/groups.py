@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from det_lynx.data.formats.layout import folders_up_to_set
-from det_lynx.data.likeness.glance import PATCH_SIDE, Glance, glance_at
-from det_lynx.data.likeness.overlay import TURNS, same_scene
+from det_lynx.data.likeness.alignment import TURNS, same_scene
+from det_lynx.data.likeness.signature import PATCH_SIDE, Signature, signature_of
 from det_lynx.data.records import Floats, Sample
 from det_lynx.progress import track
 
@@ -33,12 +33,12 @@ def grouped(samples: Sequence[Sample]) -> list[Sample]:
     """The samples in their order, each with its `group`. That follows from the images and not the order."""
     order = sorted(range(len(samples)), key=lambda at: samples[at].name)
     ordered = [samples[at] for at in order]
-    glances = list(track(_glances(ordered), "Comparing images", len(ordered)))
+    signatures = list(track(_signatures(ordered), "Comparing images", len(ordered)))
     groups, first_with = _Groups(len(samples)), dict[Hashable, int]()
     for at, sample in enumerate(ordered):
-        for origin in _origins(sample, glances[at]):
+        for origin in _origins(sample, signatures[at]):
             groups.join(at, first_with.setdefault(origin, at))
-    _join_by_look(groups, glances)
+    _join_by_look(groups, signatures)
     numbers = {at: groups.of(place) for place, at in enumerate(order)}
     return [replace(sample, group=numbers[at]) for at, sample in enumerate(samples)]
 
@@ -59,25 +59,25 @@ class _Groups:
         self._parents[high] = low
 
 
-def _origins(sample: Sample, glance: Glance | None) -> Iterator[Hashable]:
+def _origins(sample: Sample, signature: Signature | None) -> Iterator[Hashable]:
     """Images that share one of these are copies, whatever their labels say."""
-    yield glance.digest if glance and glance.digest else sample.path.resolve()
+    yield signature.digest if signature and signature.digest else sample.path.resolve()
     if copy := ROBOFLOW_COPY.fullmatch(sample.path.stem):
         yield folders_up_to_set(sample.path.parent)[-1], copy[1]
 
 
-def _glances(samples: Sequence[Sample]) -> Iterator[Glance | None]:
+def _signatures(samples: Sequence[Sample]) -> Iterator[Signature | None]:
     with ThreadPoolExecutor(min(MOST_THREADS, os.process_cpu_count() or 1)) as threads:
         for batch in batched(samples, 8 * MOST_THREADS):  # so that cancelling waits for few
-            yield from threads.map(glance_at, batch)
+            yield from threads.map(signature_of, batch)
 
 
-def _join_by_look(groups: _Groups, glances: Sequence[Glance | None]) -> None:
-    seen = {at: glance for at, glance in enumerate(glances) if glance}
+def _join_by_look(groups: _Groups, signatures: Sequence[Signature | None]) -> None:
+    seen = {at: signature for at, signature in enumerate(signatures) if signature}
     if len(seen) < 2:
         return
-    anchors = [(at, index) for at, glance in seen.items() for index in range(len(glance.anchors))]
-    patches = _normalised(np.concatenate([glance.patches for glance in seen.values()]))
+    anchors = [(at, index) for at, signature in seen.items() for index in range(len(signature.anchors))]
+    patches = _normalised(np.concatenate([signature.patches for signature in seen.values()]))
     descriptions, random = _described(patches), np.random.RandomState(0)  # its stream never changes
     met = np.full((len(anchors), ROUNDS), -1)
     for done in track(range(ROUNDS), "Grouping near-identical images"):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from det_lynx.data.boxes import area, iou
-from det_lynx.data.likeness.glance import SIDE, Glance
+from det_lynx.data.likeness.signature import SIDE, Signature
 from det_lynx.data.records import Floats
 
 LEAST_SHARED = 0.4  # of either image's area
@@ -47,7 +47,7 @@ class Turn(NamedTuple):
 TURNS = [Turn(*flags) for flags in product((False, True), repeat=3)]
 
 
-def same_scene(first: Glance, second: Glance, anchors: tuple[int, int], turn: Turn) -> bool:
+def same_scene(first: Signature, second: Signature, anchors: tuple[int, int], turn: Turn) -> bool:
     """With `second` turned, and then moved and stretched until its anchor covers that of `first`."""
     here, there = first.anchors[anchors[0]], turn.boxes(second.anchors)[anchors[1]]
     scale = np.tile((here[2:] - here[:2]) / (there[2:] - there[:2]), 2)

@@ -19,8 +19,8 @@ CONTEXT = 0.05  # around an anchor's object, in its sides
 WHOLE = np.array([[0, 0, 1, 1]], np.float32)
 
 
-class Glance(NamedTuple):
-    """Boxes are in fractions of the image.
+class Signature(NamedTuple):
+    """An image in brief, with its boxes in fractions of it.
 
     An *anchor* is a box by which two images can be laid over each other: the whole image, or one of its
     largest objects, which a cropped or shifted copy still shows.
@@ -33,7 +33,7 @@ class Glance(NamedTuple):
     digest: bytes | None  # of the decoded pixels, unless they are blank
 
 
-def glance_at(sample: Sample) -> Glance | None:
+def signature_of(sample: Sample) -> Signature | None:
     """None for a file that cannot be read, which whoever needs it will report."""
     try:
         image = load_preview(sample.path, DECODED_SIDE).convert("L")
@@ -47,7 +47,7 @@ def glance_at(sample: Sample) -> Glance | None:
     patches = np.stack([_shrunk(image, box, PATCH_SIDE) for box in anchors])
     thumbnail = _shrunk(image, WHOLE[0], SIDE)
     digest = hashlib.sha256(image.tobytes()).digest() if np.ptp(thumbnail) else None
-    return Glance(thumbnail, objects, anchors, patches, digest)
+    return Signature(thumbnail, objects, anchors, patches, digest)
 
 
 def _shrunk(image: Image.Image, box: Floats, side: int) -> NDArray[np.uint8]:
