@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import replace as replace_fields
 from functools import partial
-from numbers import Real
 from operator import attrgetter
 from os import PathLike
 from pathlib import Path
@@ -27,7 +26,7 @@ from det_lynx.data.records import Objects, Repair
 from det_lynx.errors import LynxError
 from det_lynx.progress import OnProgress, watched
 from det_lynx.proposers.base_file import find_base_file
-from det_lynx.store.editing import edited
+from det_lynx.store.editing import check_threshold, edited
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RESULT_FILES
 from det_lynx.store.task_file import ClassifierInfo, TaskFile, TaskInfo
@@ -217,7 +216,8 @@ class Model:
                 f"Export writes one ONNX file, so give it a name such as model.onnx, not {out.name}."
             )
         check_writable([out], overwrite=overwrite)
-        _check_threshold(threshold)
+        if threshold is not None:
+            check_threshold(threshold)
         chosen = self._folder.chosen(_listed(tasks))
         size = _size(image_size)
         return self._loaded.export(out, chosen, _listed(prompts), threshold, fast=fast, size=size)
@@ -332,7 +332,8 @@ class Model:
         return self._folder.read(name)
 
     def _finder(self, tasks: Names, prompts: Names, threshold: float | None, fast: bool) -> Find:
-        _check_threshold(threshold)
+        if threshold is not None:
+            check_threshold(threshold)
         chosen = self._folder.chosen(_listed(tasks))
         return partial(self._find, chosen=chosen, prompts=_listed(prompts), threshold=threshold, fast=fast)
 
@@ -348,11 +349,6 @@ class Model:
         with self._loading:
             self._classifier = self._classifier or LoadedClassifier(self._folder, settings, self._config)
         return self._classifier.find(frames, chosen, prompts, threshold)
-
-
-def _check_threshold(threshold: object) -> None:
-    if threshold is not None and not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
-        raise LynxError(f"A threshold is one score from 0 to 1, not {threshold!r}.")
 
 
 def _size(size: object) -> tuple[int, int] | None:

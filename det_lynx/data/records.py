@@ -124,6 +124,8 @@ class Repair:
 
 @dataclass(frozen=True)
 class Dataset:
+    """Labelled images in their splits, and what was repaired in reading them."""
+
     root: Path
     format: str  # its reader's name, such as "coco"
     classes: tuple[str, ...]

@@ -58,9 +58,7 @@ def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[S
             if len(held) >= wanted:
                 break
             hold_if_spare(number, overshoot=overshoot)
-    return [sample for sample in samples if sample not in held], [
-        sample for sample in samples if sample in held
-    ]
+    return [one for one in samples if one not in held], [one for one in samples if one in held]
 
 
 def with_validation(dataset: Dataset, seed: int) -> Dataset:

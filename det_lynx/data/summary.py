@@ -9,6 +9,8 @@ from det_lynx.data.records import Dataset, Repair
 
 @dataclass(frozen=True)
 class Summary:
+    """A data set's counts of images and boxes, and its repairs."""
+
     images: dict[str, int]  # by split
     empty_images: dict[str, int]  # by split: those with no boxes
     boxes: dict[str, dict[str, int]]  # by split, then by every class of the data set; ignored boxes count

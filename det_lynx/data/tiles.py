@@ -45,7 +45,10 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Tiling:
-    """Sizes are in pixels, so objects are seen at the scale they were learned at in an image of any size."""
+    """The side of a tile, and its overlap with the next.
+
+    Both are in pixels, so objects are seen at the scale they were learned at in an image of any size.
+    """
 
     size: int
     overlap: int

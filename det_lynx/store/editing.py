@@ -30,8 +30,7 @@ def edited(
     chosen: dict[str, float] = {}
     for given, value in thresholds.items():
         name = _known(given, info, [*classes, *filter(None, becomes)])
-        if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= value <= 1):
-            raise LynxError(f"A threshold is one score from 0 to 1, not {value!r}.")
+        check_threshold(value)
         chosen[name if name in classes else becomes[name]] = float(value)
     members = [[at for at, old in enumerate(info.classes) if becomes.get(old) == name] for name in classes]
 
@@ -48,6 +47,11 @@ def edited(
         "dense": info.dense and info.dense.model_copy(update={"thresholds": carried(info.dense.thresholds)}),
     }
     return info.model_copy(update=changes).with_version("edited")
+
+
+def check_threshold(value: object) -> None:
+    if isinstance(value, bool) or not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise LynxError(f"A threshold is one score from 0 to 1, not {value!r}.")
 
 
 def _known(given: str, info: TaskInfo, classes: Sequence[str]) -> str:

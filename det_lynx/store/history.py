@@ -21,7 +21,10 @@ class Earlier(NamedTuple):
 
 
 class History:
-    """Each file's name holds its place in the order, so there is no list that a crash could leave wrong."""
+    """The files that `undo` restores.
+
+    Each one's name holds its place in the order, so there is no list that a crash could leave wrong.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path = path

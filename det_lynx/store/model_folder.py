@@ -39,7 +39,7 @@ class _Manifest(BaseModel):
 
 
 class ModelFolder:
-    """Without `keeps_history`, a task that is replaced is gone."""
+    """Reads and changes a model's tasks. Without `keeps_history`, a task that is replaced is gone."""
 
     def __init__(self, path: Path, *, keeps_history: bool = True) -> None:
         self.path = path
@@ -56,7 +56,7 @@ class ModelFolder:
         """None for a detector."""
         return self._read_manifest().classifier
 
-    def _read_manifest(self) -> "_Manifest":
+    def _read_manifest(self) -> _Manifest:
         if not self.exists():
             hint = f" Did you mean {self.path / 'model'}?" if (self.path / "model").is_dir() else ""
             raise LynxError(f"{self.path} is not a model folder: it has no model.json.{hint}")

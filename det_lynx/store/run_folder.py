@@ -22,6 +22,8 @@ RESULT_FILES = ("metrics.json", "report.html", "coco_results.json", "coco_truth.
 
 
 class RunFolder:
+    """A benchmark run's model, log, checkpoints and results."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model = ModelFolder(path / "model", keeps_history=False)

@@ -26,7 +26,7 @@ _BACKLOG = 2  # overlays that may wait to be drawn while the model goes on
 
 
 class Overlays:
-    """Every file's place is settled and checked before the first is written."""
+    """Where `visualize` saves its results. Every file's place is checked before the first is written."""
 
     def __init__(self, source: Source, out: Path, *, overwrite: bool) -> None:
         names = {name: _drawable(name) for name in source.names}

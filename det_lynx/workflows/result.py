@@ -62,9 +62,7 @@ class Result:
     video: str | None = None  # the name of the frame's video or camera
     frame: int | None = None  # from 0
     time: float | None = None  # seconds since the video's first frame
-    counts: Mapping[str, int] | None = (
-        None  # when tracking: each class's distinct objects in the video so far
-    )
+    counts: Mapping[str, int] | None = None  # when tracking: each class's distinct objects so far
     classes: tuple[str, ...] = field(default=(), repr=False)  # all that were looked for
     _picture: _Picture | None = field(default=None, repr=False)
 

@@ -28,7 +28,10 @@ _NOT_TEXT = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")  # what XML or a 
 
 
 class Writer(ABC):
-    """A context manager that writes nothing before the first `add`, and keeps what was added on an error."""
+    """Writes labels in one format.
+
+    It is a context manager that writes nothing before the first `add`, and keeps what was added on an error.
+    """
 
     def __init__(self, out: Path, classes: Sequence[str], *, overwrite: bool, scores: bool) -> None:
         for name in classes:
@@ -153,7 +156,7 @@ class VocWriter(_FilePerImageWriter):
 
 
 class YoloWriter(_FilePerImageWriter):
-    """Rows never carry a score, because trainers refuse a sixth column."""
+    """A text file for each image. Rows never carry a score, because trainers refuse a sixth column."""
 
     suffix = ".txt"
 
@@ -185,7 +188,7 @@ class YoloWriter(_FilePerImageWriter):
 
 
 class CocoWriter(Writer):
-    """Spools the two long lists to temporary files, and joins them into the JSON file at the end."""
+    """One JSON file. Its two long lists are spooled to temporary files, and joined at the end."""
 
     def __init__(self, out: Path, classes: Sequence[str], *, overwrite: bool, scores: bool) -> None:
         super().__init__(

@@ -17,22 +17,8 @@ from det_lynx.data.paths import absolute, folded, relative_names, visible_files
 from det_lynx.errors import LynxError
 
 VIDEO_SUFFIXES = frozenset(
-    {
-        ".3g2",
-        ".3gp",
-        ".asf",
-        ".avi",
-        ".dv",
-        ".flv",
-        ".m4v",
-        ".mkv",
-        ".mov",
-        ".mp4",
-        ".mxf",
-        ".ogv",
-        ".webm",
-        ".wmv",
-    }
+    {".3g2", ".3gp", ".m4v", ".mov", ".mp4"}  # MP4 and its kin
+    | {".asf", ".avi", ".dv", ".flv", ".mkv", ".mxf", ".ogv", ".webm", ".wmv"}
     | {".m2t", ".m2ts", ".mpeg", ".mpg", ".mts", ".ts", ".vob"}  # MPEG's transport and program streams
     | {".264", ".265", ".h264", ".h265", ".hevc", ".m2v", ".mjpeg", ".mjpg", ".y4m"}  # without a container
 )

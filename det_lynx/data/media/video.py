@@ -20,10 +20,8 @@ from det_lynx.errors import LynxError
 
 WRITABLE_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".avi")
 _CLOCK = Fraction(1, 90_000)  # MPEG's, on which all the usual rates have whole ticks
-_H264 = {
-    "preset": "ultrafast",
-    "crf": "23",
-}  # the next preset saves a third of the size, at 1.5 times the CPU
+# The next preset saves a third of the size, at 1.5 times the CPU.
+_H264 = {"preset": "ultrafast", "crf": "23"}
 
 
 class DamagedVideoError(LynxError):

@@ -17,6 +17,8 @@ _LIGHT = np.array([-0.45, -0.6, 0.66])  # from the top left; x right, y down, z 
 
 
 class Part(NamedTuple):
+    """How one class of the demo looks."""
+
     colour: tuple[int, int, int]
     body: Shape
     inlay: Shape  # where bare steel shows

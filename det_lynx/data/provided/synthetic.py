@@ -13,7 +13,7 @@ from det_lynx.data.formats.writers import writing_to
 from det_lynx.data.provided.parts import PARTS, draw_part
 from det_lynx.data.records import Dataset, Floats, Objects, Sample
 from det_lynx.errors import LynxError
-from det_lynx.files import write_atomically
+from det_lynx.files import PARTIAL_PREFIX, write_atomically
 
 WIDTH, HEIGHT = 640, 480
 _GAP = 10  # pixels between boxes, and from the edge
@@ -40,7 +40,7 @@ def generate_demo(folder: Path, *, train: int = 96, val: int = 32, seed: int = 0
         if folder.exists() and any(folder.iterdir()):
             raise LynxError(f"{folder} holds something other than this demo. Remove it, or choose another.")
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder.parent) as temporary:
+        with tempfile.TemporaryDirectory(prefix=PARTIAL_PREFIX, dir=folder.parent) as temporary:
             staging = Path(temporary)
             splits = {
                 split: list(_samples(staging, split, count, np.random.default_rng([seed, stream])))

@@ -12,7 +12,8 @@ from det_lynx.data.formats.builder import Label
 from det_lynx.data.formats.node import Node
 from det_lynx.data.formats.readers.collection import Document
 from det_lynx.data.formats.shapes import Point
-from det_lynx.data.media.sources import VIDEO_SUFFIXES, Unreadable, open_source
+from det_lynx.data.media.frames import Unreadable
+from det_lynx.data.media.sources import is_video, open_source
 from det_lynx.data.paths import entries_of, folded, without_image_suffix
 from det_lynx.errors import LynxError
 
@@ -111,8 +112,6 @@ class Frames:
     def _video(self) -> Path | None:
         """The one that the file names, or the only one."""
         folders = self._document.image_folders(self.subset)
-        videos = {
-            file for folder in folders for file in entries_of(folder) if file.suffix.lower() in VIDEO_SUFFIXES
-        }
+        videos = {file for folder in folders for file in entries_of(folder) if is_video(file)}
         named = {file for file in videos if folded(file.name) == folded(self._facts["source"].value or "")}
         return min(named or videos) if len(named or videos) == 1 else None
