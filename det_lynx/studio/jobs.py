@@ -65,6 +65,8 @@ class Job:
             end = JobState(phase="cancelled")
         except (LynxError, OSError) as error:
             end = JobState(phase="failed", error=str(error))
+        except Refusal as refusal:
+            end = JobState(phase="failed", error=refusal.detail)
         except Exception:
             log.exception("%s failed.", self._name.capitalize())
             end = JobState(phase="failed", error="Something went wrong. The studio's terminal says what.")

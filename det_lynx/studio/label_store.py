@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 
 class LabelStore:
-    """Each image has one file at most, and the folder that it is in says whether the image is done."""
+    """Reads and saves labels. An image has one file at most, whose folder says whether it is done."""
 
     def __init__(self, images: ImageFolder) -> None:
         self.images, self._lock = images, Lock()
@@ -49,7 +49,12 @@ class LabelStore:
         self.folder = hidden if has_others or (hidden.is_dir() and not plain.is_dir()) else plain
         self.entries = dict(self._imported)
         self.damaged: set[str] = set()
-        for name in self._stored_names():
+        self.reload()
+
+    def reload(self) -> None:
+        """Take in the files that other programs have added, changed or deleted."""
+        known = [name for name, entry in self.entries.copy().items() if entry.revision]
+        for name in dict.fromkeys([*self._stored_names(), *known, *self.damaged.copy()]):
             with suppress(LynxError):
                 self.read(name)
 

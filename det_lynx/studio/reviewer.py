@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from det_lynx.errors import LynxError
 from det_lynx.progress import OnProgress, log, track, watched
+from det_lynx.server.refusals import Refusal
 from det_lynx.studio.images import ImageFolder
 from det_lynx.studio.label_store import LabelStore, count_boxes
 from det_lynx.studio.labels import Box, Labels
@@ -37,7 +38,7 @@ class Review(BaseModel):
 
 
 class Reviewer:
-    """What it finds is there at once, and stays if it is cancelled."""
+    """Ranks the remaining images and checks the labelled ones. What it has found outlasts a cancel."""
 
     def __init__(self, images: ImageFolder, store: LabelStore, suggester: Suggester) -> None:
         self._images, self._store, self._suggester = images, store, suggester
@@ -63,9 +64,11 @@ class Reviewer:
         self._worth, self._doubts = {}, {}
         with watched(progress, cancel):
             for name in track(list(filter(None, in_turn)), "Looking through the images"):
-                path = self._images.path(name)
                 try:
+                    path = self._images.path(name)
                     found = self._suggester.submit(path, search).result()
+                except Refusal:  # it has left the folder since the review began
+                    continue
                 except (LynxError, FileNotFoundError) as error:
                     if str(path) not in str(error):  # the model's fault, which no other image would escape
                         raise

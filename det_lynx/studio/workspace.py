@@ -117,6 +117,7 @@ class Workspace:
         return self._search(self._classes())
 
     def start_learning(self, *, force: bool) -> None:
+        self.store.reload()
         name = self._task_name()
         self.choices.apply(Change(task=name))  # so that later labels cannot turn Learn to another task
         self.learning.start(partial(self.teacher.learn, name, force=force))
@@ -126,6 +127,7 @@ class Workspace:
 
     def export(self, format: str, folder: Path) -> Path:
         """A zip in `folder` of the images that are done, with their labels."""
+        self.store.reload()
         if not count_boxes((done := self.store.done()).values()):
             raise LynxError("No image that is marked done has a box, so there is nothing to export.")
         with tempfile.TemporaryDirectory(dir=folder) as work:

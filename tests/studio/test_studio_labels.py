@@ -160,6 +160,15 @@ def test_an_export_holds_the_images_that_are_done(client, tmp_path, format):
     assert exported == done
 
 
+def test_an_export_has_what_another_program_changed_meanwhile(client, photos, tmp_path):
+    client.save_all({"train0.png": [RED], "train1.png": [RED]})
+    file = photos / "studio-labels/train0.png.json"
+    file.write_text(file.read_text().replace('"red"', '"blue"'))
+    file.with_name("train1.png.json").unlink()
+    zipfile.ZipFile(io.BytesIO(client.get("export?format=coco").content)).extractall(tmp_path / "out")
+    assert boxes_in(tmp_path / "out") == {"train0.png": [RED | {"label": "blue"}]}
+
+
 def test_labels_follow_a_folder_that_is_moved(client, photos, tmp_path):
     client.save("train0.png", [RED])
     assert boxes_in(shutil.move(photos, tmp_path / "moved")) == {"train0.png": [RED]}

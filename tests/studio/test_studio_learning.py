@@ -7,6 +7,7 @@ from studio_kit import PATIENCE, assert_refused, box, client_of
 from det_lynx import Model
 from det_lynx.data.boxes import iou
 from det_lynx.data.records import Objects
+from det_lynx.studio.suggester import Suggested, Suggester
 from det_lynx.workflows.review import one_name_each, suspects, worth_labelling
 
 THRESHOLDS = {"cat": 0.4, "dog": 0.4, "pet": 0.4}
@@ -109,6 +110,29 @@ def test_a_review_ranks_what_remains_and_finds_a_forgotten_box(model, photos, tr
     assert [(one["image"], one["kind"], one["detected"]["label"]) for one in review["doubts"]] == [
         ("train4.png", "missing", "red")
     ]
+
+
+def test_a_lesson_reads_the_label_files_as_they_are_now(client, photos):
+    client.save("train0.png", [box("red", 0, 0, 9, 9)])
+    (photos / "studio-labels/train0.png.json").unlink()
+    assert "nothing to learn" in client.learn()["learning"]["error"]
+
+
+@pytest.mark.parametrize(
+    ("job", "route", "error"),
+    [("reviewing", "review", None), ("learning", "learning", "The folder has no image 'train1.png'.")],
+)
+def test_images_that_are_removed_during_a_job(client, photos, monkeypatch, job, route, error):
+    def emptying_the_folder(*_):
+        for image in photos.glob("*.png"):
+            image.unlink()
+        client.ask("images")
+        return Suggested(Objects.of(), {})
+
+    monkeypatch.setattr(Suggester, "_find", emptying_the_folder)
+    client.save_all({name: [box("red", 0, 0, 9, 9)] for name in ("train0.png", "train1.png")})
+    client.post(route).raise_for_status()
+    assert client.ended(job)[job]["error"] == error
 
 
 @pytest.mark.parametrize(
