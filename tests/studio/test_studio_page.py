@@ -4,9 +4,14 @@ import errno
 import os
 import re
 import shutil
+from threading import Event
 
 import pytest
 from studio_kit import PATIENCE, box, boxes_in, client_of
+
+from det_lynx.studio.images import ImageFolder
+from det_lynx.studio.suggester import Search
+from det_lynx.studio.workspace import Workspace
 
 playwright = pytest.importorskip("playwright.sync_api")
 expect = playwright.expect
@@ -159,6 +164,20 @@ def test_suggestions_count_only_once_accepted(visit, model, photos):
         button(page, "Accept all").click()
         assert {one[0] for one in saved(page, client, "train3.png")} == {"red", "yellow"}
         expect(rows(page, "Suggestions")).to_have_count(0)
+
+
+def test_the_model_waits_until_the_first_picture_has_come(visit, client, monkeypatch):
+    released, asked, picture = Event(), Event(), ImageFolder.picture
+    monkeypatch.setattr(ImageFolder, "picture", lambda *given: released.wait(PATIENCE) and picture(*given))
+    monkeypatch.setattr(Workspace, "search", lambda _: asked.set() or Search.of([]))
+    client.choose(add_class="red")
+    page = visit(client.page_url, wait=False)
+    try:
+        expect(page.get_by_text("Looking…")).to_be_visible()
+        assert not asked.wait(1)
+    finally:
+        released.set()
+    expect(page.get_by_text("0 suggestions")).to_be_visible()
 
 
 def test_names_and_look_alikes_suggest_with_no_model(visit, client):

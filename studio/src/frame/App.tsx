@@ -11,7 +11,7 @@ import { imagesQuery, overviewQuery } from "../server/queries";
 import { useCommands } from "../state/commands";
 import { goToFirst, setDesk, type Tab, useDesk } from "../state/desk";
 import { useRoute } from "../state/route";
-import { useScene } from "../state/scene";
+import { fetchImage, useScene } from "../state/scene";
 import { resumeUnsaved } from "../state/sheets";
 import { Editor } from "./Editor";
 import { Header } from "./Header";
@@ -27,6 +27,7 @@ export function App() {
     if (!rows?.length || hasImage) return;
     resumeUnsaved(rows);
     goToFirst(rows);
+    fetchImage(useDesk.getState().image);
   }, [rows, hasImage]);
 
   if (hasImage) return <Studio lost={overview.error} />;

@@ -3,7 +3,7 @@
 import { useQueries, useQuery } from "@tanstack/react-query";
 import { useMemo } from "react";
 import { iou } from "../geometry";
-import { pictureQuery, suggestionsQuery, useOverview } from "../server/queries";
+import { pictureQuery, queryClient, suggestionsQuery, useOverview } from "../server/queries";
 import type { Box, Labels, Suggestion } from "../server/types";
 import { useDesk } from "./desk";
 import type { Route } from "./route";
@@ -12,6 +12,13 @@ import { load, useSheets } from "./sheets";
 const SAME_OBJECT = { ofOneClass: 0.5, ofTwo: 0.7 }; // IoU
 
 const labelsQuery = (name: string) => ({ queryKey: ["labels", name], queryFn: () => load(name), gcTime: 0 });
+
+/** Called before the editor first renders, or the image would wait for that, and behind the thumbnails. */
+export const fetchImage = (name: string) =>
+  Promise.allSettled([
+    queryClient.query(pictureQuery("picture", name)),
+    queryClient.query(labelsQuery(name)),
+  ]);
 
 const repeats = (one: Box, other: Box) =>
   iou(one.corners, other.corners) >= (one.label === other.label ? SAME_OBJECT.ofOneClass : SAME_OBJECT.ofTwo);
@@ -39,12 +46,14 @@ export function useScene(route: Route) {
   const loading = useQuery(labelsQuery(image));
   const picture = useQuery(pictureQuery("picture", image));
   const wantsSuggestions = !!search && labels?.done === false;
-  const found = useQuery({ ...suggestionsQuery(image, search), enabled: wantsSuggestions });
+  // The first call for suggestions loads the model, which slows every other answer.
+  const hasPicture = !picture.isPending;
+  const found = useQuery({ ...suggestionsQuery(image, search), enabled: wantsSuggestions && hasPicture });
 
   const near = [...new Set([...route.following, ...route.toDo, route.previous ?? image])];
   useQueries({ queries: near.map(labelsQuery) });
   useQueries({ queries: near.map((name) => pictureQuery("picture", name)) });
-  const isFree = !!search && !!labels && !(wantsSuggestions && !found.isSuccess);
+  const isFree = !!search && !!labels && hasPicture && !(wantsSuggestions && !found.isSuccess);
   useQueries({ queries: route.toDo.map((name) => ({ ...suggestionsQuery(name, search), enabled: isFree })) });
 
   const suggestions = useMemo(() => {
