@@ -24,7 +24,7 @@ from det_lynx import Model
 from det_lynx.data.media.images import is_image
 
 CLIENTS = 8
-ROUNDS = 3  # the contestants take turns, so that a slow spell of the machine falls on both
+ROUNDS = 7  # the contestants take turns, so that a slow spell of the machine falls on both
 READINGS = 10
 
 
@@ -81,12 +81,10 @@ def compare_throughput(predict: Callable, server: Server, files: list[Path], ima
         f"The server, {CLIENTS} clients": lambda: server.detect_all(images),
     }
     rounds = [[len(files) / timed(job)[0] for job in jobs.values()] for _ in range(ROUNDS)]
-    own = median(rates[0] for rates in rounds)
-    rows = [
-        [name, f"{median(rates):.2f}", f"{min(rates):.2f} to {max(rates):.2f}", f"{median(rates) / own:.0%}"]
-        for name, rates in zip(jobs, zip(*rounds, strict=True), strict=True)
-    ]
-    print_table(["Job", "Images a second", "Range", "Share"], rows)
+    figures = dict(zip(jobs, zip(*rounds, strict=True), strict=True))
+    figures["Share in %, round by round"] = tuple(100 * served / own for own, served in rounds)
+    rows = [[name, *(f"{of(values):.2f}" for of in (min, median, max))] for name, values in figures.items()]
+    print_table(["Images a second", "Least", "Median", "Most"], rows)
 
 
 def compare_latency(predict: Callable, server: Server, images: list[bytes]) -> None:
