@@ -32,7 +32,7 @@ class SummedLinear(nn.Module):
         self.earlier = self.weight[:0]  # their `down`s, stacked
         self.up: Tensor | None = None
         self.down: Tensor | None = None
-        self.nudge: Tensor | float = 0.0  # PLAN's perturbation of the weight
+        self.perturbation: Tensor | float = 0.0  # PLAN's, of the weight
 
     def merge(self, up: Tensor, down: Tensor) -> None:
         self.weight, self.earlier = self.weight + up @ down, torch.cat([self.earlier, down])
@@ -43,8 +43,8 @@ class SummedLinear(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         if self.up is None or self.down is None:
             return F.linear(inputs, self.weight, self.bias)
-        if isinstance(self.nudge, Tensor):
-            return F.linear(inputs, self.weight + self.up @ self.down + self.nudge, self.bias)
+        if isinstance(self.perturbation, Tensor):
+            return F.linear(inputs, self.weight + self.up @ self.down + self.perturbation, self.bias)
         return F.linear(inputs, self.weight, self.bias) + F.linear(F.linear(inputs, self.down), self.up)
 
     def free_columns(self) -> Tensor:
@@ -138,9 +138,9 @@ class Planner:
     def worst_perturbations(self, entropy: Callable[[], Tensor]) -> list[Tensor]:
         """For each layer (d, k): the one within the radius that raises the loss most, to first order."""
         probes = [torch.zeros_like(layer.weight, requires_grad=True) for layer in self._layers]
-        self._nudge(probes)
+        self._perturb(probes)
         gradients = torch.autograd.grad(entropy(), probes)
-        self._nudge([0.0] * len(probes))
+        self._perturb([0.0] * len(probes))
         self._processes.add_up(gradients)
         free = [one * layer.free_columns() for one, layer in zip(gradients, self._layers, strict=True)]
         return [self._settings.radius * one / one.norm().clamp(min=1e-30) for one in free]
@@ -153,9 +153,9 @@ class Planner:
         if any(one.any() for one in worst):  # a head that starts at zero passes no gradient on
             self._norms.append([one.norm(dim=0) for one in worst])
         if self._settings.perturb:
-            self._nudge(worst)
+            self._perturb(worst)
         loss = entropy()
-        self._nudge([0.0] * len(worst))
+        self._perturb([0.0] * len(worst))
         return loss
 
     def next_columns(self, rank: int) -> list[Tensor]:
@@ -169,9 +169,9 @@ class Planner:
             chosen.append(free[votes.argsort(descending=True)[:rank]])
         return chosen
 
-    def _nudge(self, nudges: Sequence[Tensor | float]) -> None:
-        for layer, nudge in zip(self._layers, nudges, strict=True):
-            layer.nudge = nudge
+    def _perturb(self, perturbations: Sequence[Tensor | float]) -> None:
+        for layer, perturbation in zip(self._layers, perturbations, strict=True):
+            layer.perturbation = perturbation
 
 
 def layers_of(encoder: Encoder) -> dict[str, SummedLinear]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -30,10 +29,10 @@ def draw_overlay(
     canvas = image.convert("RGB")
     if zoom > 1:
         canvas = canvas.resize((image.width * zoom, image.height * zoom), Image.Resampling.NEAREST)
-    truths = scaled(truths or Objects.of(), zoom)
+    truths = (truths or Objects.of()).scaled(zoom, zoom)
     # Oldest first where there are ids: an order by score would make labels jump about in a video.
     ages = np.array([number or math.inf for number in detections.listed_ids()])
-    detections = scaled(detections.take(np.lexsort((-detections.scores, ages))), zoom)
+    detections = detections.take(np.lexsort((-detections.scores, ages))).scaled(zoom, zoom)
     font_size = max(MIN_FONT_SIZE, round(math.sqrt(canvas.width * canvas.height) / 55))
     draw, classes = ImageDraw.Draw(canvas), tuple(classes)
 
@@ -59,11 +58,6 @@ def draw_overlay(
     for chip in lay_out(labels, canvas.size, font_size):
         canvas.paste(chip.picture, (int(chip.place[0]), int(chip.place[1])))
     return canvas
-
-
-def scaled(objects: Objects, factor: float) -> Objects:
-    """The objects in an image that has been resized by this factor."""
-    return replace(objects, boxes=objects.boxes * np.float32(factor))
 
 
 def _draw_dashed(draw: ImageDraw.ImageDraw, box: list[int], stroke: int, colour: str) -> None:

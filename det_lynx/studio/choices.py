@@ -21,7 +21,7 @@ class Choices(BaseModel):
 
 
 class Change(BaseModel):
-    """Names what to change and not the outcome, so that two tabs do not undo each other."""
+    """An edit to `Choices`, sent in place of the whole so that two tabs do not undo each other."""
 
     task: str | None = None
     add_class: Annotated[ClassName, Field(max_length=MAX_PROMPT_LENGTH)] | None = None
@@ -31,7 +31,7 @@ class Change(BaseModel):
 
 
 class ChoicesFile:
-    """Its `value` is always what the file holds."""
+    """Keeps `Choices` on disk. Its `value` changes only once the file has."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._lock = path, Lock()

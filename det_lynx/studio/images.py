@@ -17,7 +17,7 @@ LARGEST_SIDE = 8192  # browsers draw nothing from a picture that is larger than 
 
 
 class ImageFolder:
-    """Only ever read."""
+    """Lists the images under a folder, and gives each as a browser can show it. It writes nothing."""
 
     def __init__(self, root: Path) -> None:
         if not root.is_dir():

@@ -13,7 +13,7 @@ from det_lynx.store.task_file import TaskInfo
 
 
 class Tasks:
-    """Refuses a classifier, and a folder that holds something else than a model."""
+    """Lists, adds and hands out a detector's tasks."""
 
     def __init__(self, model: Model) -> None:
         self._model, self._folder = model, ModelFolder(model.path)

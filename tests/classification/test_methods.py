@@ -82,8 +82,8 @@ def test_plans_perturbation_is_the_first_order_worst_case(planned):
     assert worst.norm().item() == pytest.approx(0.01)
     assert not worst[:, :3].any()
 
-    def loss_at(nudge):
-        layer.nudge = nudge
+    def loss_at(perturbation):
+        layer.perturbation = perturbation
         return entropy().item()
 
     for spread in (0.3, 1, 100):
