@@ -56,6 +56,8 @@ def _has_fast_bf16(device: torch.device) -> bool:
 
 @dataclass(frozen=True)
 class Runtime:
+    """Where the networks run, in which precision and on which engine."""
+
     device: torch.device
     precision: str  # of the wide matrix products: boxes, scores and losses are always fp32
     engine: str  # runs the trunk: tails always run in PyTorch

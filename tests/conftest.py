@@ -15,6 +15,10 @@ from det_lynx.cli import main
 from det_lynx.config import LearnConfig, RuntimeSettings
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", choices=["cpu", "cuda"], help="where the tiny networks run")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
@@ -36,12 +40,12 @@ def base(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def settings(base, tmp_path_factory):
+def settings(base, tmp_path_factory, pytestconfig):
     """Quick, and the same on any hardware."""
     return {
         "base": str(base),
         "verifier.base": str(tiny.make_vit(tmp_path_factory.mktemp("base") / "verifier", patch_size=4)),
-        "runtime.device": "cpu",
+        "runtime.device": pytestconfig.getoption("device"),
         "runtime.engine": "torch",
         "runtime.precision": "fp32",
         "adapter.mixing": 8,
@@ -69,13 +73,13 @@ def runtime_arguments(arguments):
 
 
 @pytest.fixture(scope="session")
-def proposer(base):
+def proposer(base, settings):
     from det_lynx.hardware import Runtime
     from det_lynx.proposers.bases import open_proposer
 
     return open_proposer(
         LearnConfig(base=str(base)),
-        Runtime.choose(RuntimeSettings(device="cpu", engine="torch", precision="fp32")),
+        Runtime.choose(RuntimeSettings(device=settings["runtime.device"], engine="torch", precision="fp32")),
     )
 
 

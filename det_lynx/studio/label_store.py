@@ -83,10 +83,13 @@ class LabelStore:
         present = self.images.names
         return {name: one for name, one in self.entries.copy().items() if one.labels.done and name in present}
 
+    def split_of(self, name: str) -> str:
+        return self._splits.get(name, "train")
+
     def write_dataset(self, entries: Mapping[str, Entry], folder: Path) -> None:
         """A data set of these images as they are now, which later edits leave alone."""
         for name, entry in entries.items():
-            file = folder / self._splits.get(name, "train") / f"{name}.json"
+            file = folder / self.split_of(name) / f"{name}.json"
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(serialise(entry.labels, str(self.images.path(name)), self.images.size(name), {}))
 

@@ -57,6 +57,11 @@ class Teacher:
         classes = _spoken_of(task, new, done) if task and is_update else list(count_boxes(done.values()))
         if not (entries and classes):
             raise LynxError("There is nothing to learn from. Draw some boxes, and mark their images as done.")
+        if "train" not in map(self._store.split_of, entries):
+            raise LynxError(
+                "The images to learn from are all in the folder's validation or test split, "
+                "which only scores a lesson. Mark a training image as done."
+            )
         checked = _spread(new or done)
         with watched(progress, cancel):
             before = self._check(checked, task, () if self._suggester.fast else classes)  # names need OWL-ViT

@@ -36,12 +36,13 @@ def train(
     processes: Processes,
     description: str,
     matrices: Sequence[Tensor] = (),
+    weight_decay: float = 0,
     checkpoint: Path | None = None,
     on_step: Callable[[Mapping[str, float]], None] | None = None,
 ) -> None:
     """Run Adam with a warm-up and cosine decay over `groups` of (parameters, peak rate).
 
-    A group whose first member is among `matrices` is trained by Muon instead.
+    A group whose first member is among `matrices` is trained by Muon instead, with `weight_decay`.
 
     `loss_of` takes some of a batch's indices, and the step. Its results for the parts of a batch must add
     up to the batch's loss, which is what makes several processes equal to one.
@@ -52,7 +53,7 @@ def train(
         is_matrix = any(one is matrix for one in members[:1] for matrix in matrices)
         (by_muon if is_matrix else by_adam).append({"params": members, "peak": rate})
     optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(by_adam, betas=(0.9, 0.99), fused=True)]
-    optimizers += [Muon(by_muon)] if by_muon else []
+    optimizers += [Muon(by_muon, weight_decay)] if by_muon else []
     first = _restore(checkpoint, parameters, optimizers, processes)
     saved_at = time.monotonic()
     for step, batch in track(enumerate(islice(batch_order, first, steps), first), description, steps - first):

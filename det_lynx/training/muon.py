@@ -16,8 +16,8 @@ NEWTON_SCHULZ, ITERATIONS = (3.4445, -4.775, 2.0315), 5  # Jordan et al., 2024
 class Muon(torch.optim.Optimizer):
     """For weights with no more rows than columns, once a convolution's filters are flattened."""
 
-    def __init__(self, groups: Iterable[dict[str, Any]]) -> None:
-        super().__init__(list(groups), {"lr": 0})
+    def __init__(self, groups: Iterable[dict[str, Any]], weight_decay: float) -> None:
+        super().__init__(list(groups), {"lr": 0, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -25,6 +25,7 @@ class Muon(torch.optim.Optimizer):
             for weight in group["params"]:
                 momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
                 ahead = weight.grad.lerp(momentum.lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
+                weight.mul_(1 - group["lr"] * group["weight_decay"])
                 weight.sub_(_orthogonal(ahead.flatten(1)).view(weight.shape), alpha=group["lr"])
 
 

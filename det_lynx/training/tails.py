@@ -32,6 +32,9 @@ INTERPOLATION_VIEWS = 120  # for time: each share is tried on them
 CURVATURE_VIEWS = 120  # likewise: each is a pass there and back
 # OWL-ViT's tail refines few patches, so its curvature shows little of what a change does to the others.
 SPARSE_HOLD = 50
+WEIGHT_DECAY = (
+    1.5  # of a new dense head, which must forget its random start. An update would forget too much.
+)
 GOLDEN = (5**0.5 - 1) / 2
 
 type OnStep = Callable[[Mapping[str, float]], None]
@@ -126,6 +129,7 @@ class Tails:
             processes=self.processes,
             description=f"{plan.name}: {stage}",
             matrices=trainer.matrices(),
+            weight_decay=0 if plan.start else WEIGHT_DECAY,
             checkpoint=checkpoint,
             on_step=on_step,
         )

@@ -72,8 +72,8 @@ def _tracked_clip(stream: Iterator[Finding], clip: Clip, ids: Iterator[int]) -> 
     linked = ((one, tracker.link(one.result.objects, one.result.time or 0)) for one in stream)
     is_whole = is_live  # however it ends
     try:
-        for (result, frame), things in _delayed(linked, 0 if is_live else WINDOW - 1):
-            objects = tracker.label(result.objects, things)
+        for (result, frame), tracks in _delayed(linked, 0 if is_live else WINDOW - 1):
+            objects = tracker.label(result.objects, tracks)
             yield Finding(replace(result, objects=objects, counts=tracker.counts), frame)
         is_whole = True
     finally:

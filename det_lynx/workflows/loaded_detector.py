@@ -28,7 +28,7 @@ REMEMBERED_PIPELINES = 8
 
 
 class LoadedDetector:
-    """Any number of threads may share it."""
+    """Does the API's work for a detector, on networks that stay loaded. Threads may share it."""
 
     def __init__(self, folder: ModelFolder, config: LearnConfig) -> None:
         self._folder, self._config = folder, config

@@ -21,7 +21,7 @@ from det_lynx.store.task_file import TaskFile
 
 ROOT = Path(__file__).parents[2]
 CONFIG = "cifar100_10task.yaml"
-RUNTIME = {"runtime.device": "cpu", "runtime.engine": "torch", "runtime.precision": "fp32"}
+RUNTIME = {"runtime.engine": "torch", "runtime.precision": "fp32"}
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """Suggestions, lessons, reviews and tasks, on the tiny model."""
 
+import shutil
+
 import numpy as np
 import pytest
 from studio_kit import PATIENCE, assert_refused, box, client_of
@@ -189,3 +191,11 @@ def test_a_photo_that_is_dropped_in_gets_the_boxes_of_predict(model, photos):
     shown = [one["corners"] for one in found if one["score"] >= one["threshold"]]
     assert len(shown)
     np.testing.assert_allclose(shown, result.objects.boxes, atol=1e-3)
+
+
+def test_an_update_from_validation_images_alone_names_the_cause(model, squares, tmp_path):
+    with client_of(model, shutil.copytree(squares, tmp_path / "set")) as client:
+        client.choose(task="warm")
+        assert client.learn(force=True)["outcome"]["action"] == "updated"
+        client.save("val/val0.png", [box("red", 0, 0, 9, 9)])
+        assert "Mark a training image as done" in client.learn()["learning"]["error"]

@@ -32,23 +32,24 @@ class Points(NamedTuple):
 
 
 class Projection(nn.Module):
-    """A linear layer whose change can be learned in a whitened basis, which is then folded into it."""
+    """A linear layer whose change is learned on standardised features, and then folded into it."""
 
     def __init__(self, features: int) -> None:
         super().__init__()
         self.weight, self.bias = nn.Buffer(torch.zeros(CHANNELS, features)), nn.Buffer(torch.zeros(CHANNELS))
-        self.basis: Tensor | None = None
+        self._standard: tuple[Tensor, Tensor] | None = None
 
-    def unfreeze(self, basis: Tensor, start: Tensor) -> None:
-        """`basis` (F, F + 1) is from `whitening`, and `start` (CHANNELS, F) is the first change in it."""
-        self.basis, self.change = basis, nn.Parameter(start)
+    def unfreeze(self, means: Tensor, scales: Tensor, start: Tensor) -> None:
+        """From now on it adds `((features - means) * scales) @ change.T`. `start` is the first change."""
+        self._standard, self.change = (means, scales), nn.Parameter(start)
         self.shift = nn.Parameter(torch.zeros_like(self.bias))
 
     def folded(self) -> tuple[Tensor, Tensor]:
-        if self.basis is None:
+        if self._standard is None:
             return self.weight, self.bias
-        change = self.change @ self.basis
-        return self.weight + change[:, :-1], self.bias + change[:, -1] + self.shift
+        means, scales = self._standard
+        change = self.change * scales
+        return self.weight + change, self.bias + self.shift - change @ means
 
 
 class DenseHead(nn.Module):

@@ -13,14 +13,13 @@ from det_lynx.config import TrainSettings
 from det_lynx.overlaps import box_iou, paired_iou
 from det_lynx.proposers.dense.head import PATCHES, DenseHead, Points
 from det_lynx.proposers.protocol import Example, Target
-from det_lynx.proposers.whitening import whitening
 from det_lynx.tensors import Values, load_rows
 
 # Task-aligned assignment (TOOD), with YOLOv8's powers and count of points.
 POINTS_AN_OBJECT, SCORE_POWER, OVERLAP_POWER = 10, 0.5, 6
 BOX_WEIGHT = 5
-VARIANCE_FLOOR = 0.05
-WHITENED_PATCHES = 16_000
+SAMPLED_PATCHES = 16_000  # for each feature's mean and deviation
+FEATURE_DEVIATION = 0.5  # as the projection learns on them
 FURTHER_CLASS_LOGIT = -2  # a class that an update adds takes little from the old ones before it has learned
 
 
@@ -35,13 +34,12 @@ class DenseTrainer:
         rows = []
         for at, example in enumerate(examples):
             patches = example.features[PATCHES].flatten(0, 1)
-            stride = max(1, count * len(patches) // WHITENED_PATCHES) | 1  # odd, to meet every column
+            stride = max(1, count * len(patches) // SAMPLED_PATCHES) | 1  # odd, to meet every column
             rows.append(patches[at % stride :: stride].float())
         patches, projection = torch.cat(rows), self.tail.projection
-        spread = patches.std(dim=0, correction=0).clamp(min=1e-3)
-        basis = whitening(patches / spread, VARIANCE_FLOOR) / F.pad(spread, (0, 1), value=1)
+        scales = FEATURE_DEVIATION / patches.std(dim=0, correction=0).clamp(min=1e-3)
         start = torch.zeros_like(projection.weight)
-        projection.unfreeze(basis, start if projection.weight.any() else _drawn(start))
+        projection.unfreeze(patches.mean(dim=0), scales, start if projection.weight.any() else _drawn(start))
 
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
         matrices = self.matrices()

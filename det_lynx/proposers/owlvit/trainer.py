@@ -11,8 +11,8 @@ from det_lynx.config import TrainSettings
 from det_lynx.overlaps import box_iou
 from det_lynx.proposers.losses import detection_loss
 from det_lynx.proposers.owlvit.tail import OwlVitTail, base_patches
+from det_lynx.proposers.owlvit.whitening import whitening
 from det_lynx.proposers.protocol import Example
-from det_lynx.proposers.whitening import whitening
 from det_lynx.tensors import Values, load_rows
 
 # Hard negative mining. Beside two patches an object: the scout's best others, and some from the ranks below.
