@@ -12,7 +12,7 @@ LEAST_NOVELTY = 0.1
 
 # A dense head starts from nothing, so it always gets augmented views, within a budget of the trunk's work.
 DENSE_PATCHES, DENSE_VARIANTS = 450_000, (2, 12)
-DENSE_EPOCHS, DENSE_STEPS = 15, (500, 4000)
+DENSE_EPOCHS, DENSE_STEPS = 20, (500, 4000)
 GRIDS, PATCHES_AN_OBJECT = (16, 24, 32, 40), 2.1  # along a side
 NEAR_GRIDS = (0.74, 1.7)  # another task's pass is shared if its grid is within these shares of the best
 

@@ -15,11 +15,12 @@ from det_lynx.proposers.dense.head import PATCHES, DenseHead, Points
 from det_lynx.proposers.protocol import Example, Target
 from det_lynx.tensors import Values, load_rows
 
-# Task-aligned assignment (TOOD), with YOLOv8's powers and count of points.
-POINTS_AN_OBJECT, SCORE_POWER, OVERLAP_POWER = 10, 0.5, 6
+# Task-aligned assignment (TOOD), as in YOLOv8. Its power of 6 would leave a coarse grid one point an object.
+POINTS_AN_OBJECT, SCORE_POWER, OVERLAP_POWER = 10, 0.5, 2
 BOX_WEIGHT = 5
 SAMPLED_PATCHES = 16_000  # for each feature's mean and deviation
-FEATURE_DEVIATION = 0.5  # as the projection learns on them
+FEATURE_DEVIATION = 0.2  # as the projection learns on them
+ADAM_SHARE = 0.3  # of the rate, for the output layers and biases
 FURTHER_CLASS_LOGIT = -2  # a class that an update adds takes little from the old ones before it has learned
 
 
@@ -44,7 +45,7 @@ class DenseTrainer:
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
         matrices = self.matrices()
         rest = [one for one in self.tail.parameters() if not any(one is other for other in matrices)]
-        return [(matrices, settings.dense_rate), (rest, settings.dense_rate)]
+        return [(matrices, settings.dense_rate), (rest, ADAM_SHARE * settings.dense_rate)]
 
     def matrices(self) -> list[nn.Parameter]:
         return [self.tail.projection.change, *(layer.get_parameter("weight") for layer in self.tail.context)]
