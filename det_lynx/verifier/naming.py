@@ -19,7 +19,9 @@ from det_lynx.verifier.statistics import Statistics
 # docs/how-it-works.md says how each of these was chosen.
 SHARPNESS = 40  # of the pooled logits
 RELATED = -4 * FALLOFF  # a task that finds another's objects less familiar than this gives them 2% of a score
-NESTING_SHRINKAGE, LEAST_ACCEPTANCE, SEPARATION_SCALE = 0.2, 0.15, 150
+NESTING_SHRINKAGE = 0.2
+LEAST_ACCEPTANCE = 0.5  # halfway from a tie with the task's other answers to the class's own mean
+ACCEPTANCE_BY_SEPARATION = 0.15, 1 / 150  # means that lie far apart need more: an intercept and a slope
 
 
 class Member(NamedTuple):
@@ -64,7 +66,9 @@ class Naming:
         )
         acceptance = torch.cat([_acceptance(one.statistics, pooled.centres[is_class]) for one in verifiers])
         separations = pooled.separations(NESTING_SHRINKAGE)[is_class][:, is_class]
-        nested = acceptance.maximum(acceptance.T) > LEAST_ACCEPTANCE + separations / SEPARATION_SCALE
+        intercept, slope = ACCEPTANCE_BY_SEPARATION
+        needed = (intercept + slope * separations).clamp(min=LEAST_ACCEPTANCE)
+        nested = acceptance.maximum(acceptance.T) > needed
         apart = (self._task_of[:, None] != self._task_of) & (names[:, None] != names)
         is_kept = names != numbers.get(None, -1)
         self.exclusive = (apart & ~nested & is_kept & is_kept[:, None]).float()  # (C, C)

@@ -9,6 +9,8 @@ from det_lynx.verifier.calibration import Budget
 from det_lynx.verifier.describer import crops
 from det_lynx.verifier.fitting import Crops, fit
 from det_lynx.verifier.naming import Member, Naming, related
+from det_lynx.verifier.scoring import TaskVerifier
+from det_lynx.verifier.statistics import Statistics
 
 WIDTH = 48
 BASE = BaseIdentity(
@@ -114,3 +116,17 @@ def test_a_crop_shows_its_box_in_the_middle_three_quarters():
     [crop] = crops(view, torch.tensor([[36, 24, 84, 48]]) / 96, 16)
     assert (crop[2:14, 2:14] > 190).all()
     assert crop.sum() == pytest.approx(12 * 12 * 3 * 200, rel=0.02)
+
+
+@pytest.mark.parametrize(("cosine", "are_compared"), [(0.675, True), (0.9, False)])
+def test_look_alikes_get_one_name_until_a_task_takes_them_for_its_own(world, cosine, are_compared):
+    axes, like = torch.eye(WIDTH), learned(world, ["cat"], ["bush"])
+
+    def member(name, mean, error):
+        halves = torch.stack([torch.stack([mean + sign * error, 0 * mean]) for sign in (1, -1)])
+        statistics = Statistics(torch.full((2, 2), 10.0), halves[:, :, None], 40 * axes[None])
+        return Member([name], TaskVerifier(like.calibration, statistics, like.scenes))
+
+    ten = cosine * axes[0] + (1 - cosine**2) ** 0.5 * axes[1]
+    naming = Naming([member("nine", axes[0], axes[2]), member("ten", ten, axes[3])])
+    assert naming.exclusive.tolist() == [[0, are_compared], [are_compared, 0]]
