@@ -66,6 +66,7 @@ class Model:
         *,
         name: str,
         val: Path | str | None = None,
+        hold_out: bool = True,
         classes: Names | None = None,
         settings: Overrides = (),
         replace: bool = False,
@@ -79,6 +80,7 @@ class Model:
         """Learn the classes of one or more labelled data sets as a new task. Other tasks do not change.
 
         The task is scored on `val`, whose images never train, or else on the data's own or held-out images.
+        Without `hold_out`, data that has no validation split all trains, and gives no score.
         `update` continues the task `name` from these images alone. If that scores clearly worse, it is
         not saved unless `force` is set, and the lesson's `applied` is False.
         `fast` learns a dense head alone. `unlabelled` is a folder of images or videos that it also learns
@@ -106,6 +108,7 @@ class Model:
                 _paths(data),
                 None if classes is None else _listed(classes),
                 val=None if val is None else _path(val),
+                hold_out=hold_out,
                 update_of=old.info.classes if old else None,
             )
             if strays := config.prompts.keys() - self._config.prompts.keys() - set(material.classes):

@@ -9,7 +9,9 @@ from threading import Event
 from pydantic import BaseModel, ValidationError
 
 from det_lynx.api import Model
+from det_lynx.data.splits import VALIDATION_SHARE
 from det_lynx.errors import LynxError
+from det_lynx.evaluation.intervals import FEWEST_SCENES
 from det_lynx.evaluation.mistakes import Confusion
 from det_lynx.files import write_atomically
 from det_lynx.progress import OnProgress, track, watched
@@ -70,6 +72,7 @@ class Teacher:
             lesson = self._model.learn(
                 data,
                 name=name,
+                hold_out=VALIDATION_SHARE * len(entries) >= FEWEST_SCENES,  # fewer would give no score
                 classes=classes if is_update else None,
                 update=is_update,
                 force=force and is_update,

@@ -124,11 +124,12 @@ def read_material(
     classes: Sequence[str] | None,
     *,
     val: Path | None = None,
+    hold_out: bool = True,
     update_of: Sequence[str] | None = None,
 ) -> Material:
     """Everything that can be wrong with the data is found here, before the base is loaded.
 
-    With `val`, only that is scored. Without, each set's own validation split is, or else a fifth of the set.
+    With `val`, only that is scored. Without, each set's own validation split is, or a fifth if `hold_out`.
     `update_of` is the present classes of a task to update. Then nothing is held out, and no box is needed.
     """
     paths = list(dict.fromkeys(map(absolute, [data] if isinstance(data, Path) else data)))
@@ -140,7 +141,9 @@ def read_material(
         raise LynxError(
             f"{bare[0].root} has no labels. If its images show no object of a class, name it with --classes."
         )
-    parts = [_divided(one, holds_out=not (is_update or val), is_scored=not val) for one in datasets]
+    parts = [
+        _divided(one, holds_out=hold_out and not (is_update or val), is_scored=not val) for one in datasets
+    ]
     parts = _apart([*parts, _for_validation(val)] if val else parts)
 
     listed = list(dict.fromkeys(name for one in datasets for name in one.classes))

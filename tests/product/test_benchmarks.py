@@ -66,3 +66,11 @@ def test_domains_and_few_images(rows_of, taught, settings, squares, tmp_path, mo
     monkeypatch.setattr("det_lynx.Model", lambda path: Model(path, settings))
     before, after, _ = rows_of("few_images.py", tmp_path, squares, "--images=8", "--draws=1")[squares.name]
     assert float(after) > float(before) + 30
+
+
+def test_each_part_is_scored(rows_of, taught, dense_settings, squares, tmp_path):
+    model = Model(tmp_path / "model", dense_settings | {"dense.share": 0.5})
+    model.learn(squares, name="warm", classes=["red", "yellow"])
+    settings = [f"{key}={value}" for key, value in dense_settings.items()]
+    rows = rows_of("accuracy.py", model.path, squares, "--queries", taught, "--set", *settings)
+    assert len(rows[squares.name]) == 6 and min(map(float, rows[squares.name])) > 50

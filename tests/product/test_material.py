@@ -194,3 +194,10 @@ def test_data_that_is_no_data_set_for_the_task_is_refused(model, squares, tmp_pa
     ]:
         with pytest.raises(LynxError, match=message):
             model.learn(data, name="task", val=val, classes="red")
+
+
+@pytest.mark.parametrize(("flags", "images"), [((), 8), (("--no-hold-out",), 10)])
+def test_every_image_trains_when_none_is_held_out(lynx, arguments, tmp_path, flags, images):
+    data = unsplit(tmp_path / "data", ["red"], 10)
+    assert lynx("learn", "model", data, "--name", "red", *flags, *arguments, "train.steps=1")[0] == 0
+    assert Model("model").tasks()[0].versions[-1].images == images

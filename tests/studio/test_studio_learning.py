@@ -49,7 +49,7 @@ def test_learning_relearning_and_undoing(client, new_model, truth):
     assert client.ask("overview")["unlearned"] == 15
     overview = client.learn()
     outcome, learned = overview["outcome"], task_file(new_model, "photos")
-    assert (outcome["action"], outcome["images"] + outcome["scored_images"]) == ("created", 15)
+    assert (outcome["action"], outcome["images"], outcome["scored_images"]) == ("created", 15, 0)
     assert {one["name"] for one in outcome["classes"]} == {"red", "green", "blue", "yellow"}
     assert all(0 < one["after"]["found"] <= one["checked_boxes"] for one in outcome["classes"])
     assert overview["unlearned"] == 0
