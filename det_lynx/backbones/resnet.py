@@ -11,6 +11,8 @@ from det_lynx.errors import LynxError
 
 
 class ResNet(Staged):
+    """A timm ResNet, with each residual block as a stage."""
+
     def __init__(self, checkpoint: Checkpoint, size: int) -> None:
         model = load_timm(checkpoint, num_classes=0)
         if model.__class__ is not TimmResNet:

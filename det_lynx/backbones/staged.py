@@ -19,6 +19,8 @@ Adapt = Callable[[nn.Module], nn.Module]
 
 
 class Staged(nn.Module, ABC):
+    """A frozen backbone as a stem and a list of stages, so that it can be cut where adapters begin."""
+
     stem: Any  # the timm model without its stages
     stages: nn.ModuleList
     norm: nn.Module

@@ -46,6 +46,8 @@ class SplitQkv(nn.Module):
 
 
 class Residual(nn.Sequential):
+    """Layers whose output is added to their input."""
+
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens + super().forward(tokens)
 

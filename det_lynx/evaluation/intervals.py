@@ -19,7 +19,7 @@ FEWEST_SCENES, FEWEST_SCENES_WITH_BOXES = 8, 4
 
 
 class Interval(NamedTuple):
-    """In points of mAP50."""
+    """A 95% interval, in points of mAP50."""
 
     low: float
     high: float

@@ -22,7 +22,7 @@ class Branch:
 
 
 class Look(ABC):
-    """One view."""
+    """The pipeline's way to one view's pixels, features, proposals and descriptions."""
 
     @abstractmethod
     def pixels(self, size: int) -> Tensor:

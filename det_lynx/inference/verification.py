@@ -29,7 +29,7 @@ def worth_a_crop(candidates: Proposals, budget: Budget) -> Tensor:
 
 
 class Verification:
-    """For tasks whose verifiers have one describer."""
+    """Rescores and names the candidates of tasks whose verifiers have one describer."""
 
     def __init__(self, tasks: Sequence[Task]) -> None:
         self._verifiers = {task: task.verifier for task in tasks if task.verifier}

@@ -27,12 +27,16 @@ NAME = re.compile(r"faster-rcnn-[0-9a-f]{12}\.base")
 
 
 class BaseInfo(Settings):
+    """What a base file says of its network."""
+
     backbone: BaseIdentity
     network: NetworkSettings
 
 
 @dataclass(frozen=True)
 class BaseFile:
+    """The part of a base that its first task learned, as a model folder stores it."""
+
     info: BaseInfo  # as in `content`, but with the backbone's folder where that is known
     content: bytes
 

@@ -28,7 +28,7 @@ class Memory:
 
 
 class CachedLook(Look):
-    """It answers nothing twice."""
+    """A view of a labelled image that computes nothing twice."""
 
     def __init__(self, view: View, caches: Caches, memory: Memory | None = None) -> None:
         self._view, self._caches, self._memory = view, caches, memory or Memory()

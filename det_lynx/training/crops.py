@@ -27,7 +27,7 @@ JITTER, DARKEST, COARSEST = 0.05, 0.3, 4  # in sides of a box; of the brightness
 
 
 class Described(NamedTuple):
-    """As `fit` takes them."""
+    """All the crops that a verifier learns from, as `fit` takes them."""
 
     candidates: Crops
     true: Crops
@@ -44,7 +44,7 @@ class _Version(NamedTuple):
 
 @dataclass(frozen=True)
 class Cropper:
-    """For one task. `plan` is that of a tail whose proposals are described."""
+    """Gathers one task's crops. `plan` is that of a tail whose proposals are described."""
 
     describer: Describer
     plan: Plan

@@ -74,7 +74,7 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True)
 class Tails:
-    """Trains on cached features."""
+    """Trains and cross-validates tails on cached features."""
 
     config: LearnConfig
     caches: Caches

@@ -48,7 +48,7 @@ def related(verifiers: Sequence[TaskVerifier]) -> list[list[int]]:
 
 
 class Naming:
-    """One group of related tasks."""
+    """Shares each object among the exclusive classes of one group of related tasks."""
 
     def __init__(self, members: Sequence[Member]) -> None:
         verifiers = [member.verifier for member in members]

@@ -13,6 +13,8 @@ from det_lynx.errors import LynxError
 
 
 class Split(NamedTuple):
+    """Images to register with Detectron2."""
+
     samples: Sequence[Sample]
     truth: Path  # a COCO file whose images and categories count from 1, in order
 

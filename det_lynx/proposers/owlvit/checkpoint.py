@@ -21,6 +21,8 @@ TEXT_DEFAULTS = {"hidden_size": 512, "max_position_embeddings": 16}
 
 
 class Architecture(NamedTuple):
+    """The settings of OWL-ViT's two towers, and of its input."""
+
     vision: dict[str, Any]
     text: dict[str, Any]
     preprocessing: Preprocessing

@@ -16,6 +16,8 @@ from det_lynx.backbones.normalise import Normalise
 
 
 class Attention(nn.Module):
+    """A block's first half: self-attention, with its norm and residual."""
+
     def __init__(self, width: int, heads: int, eps: float) -> None:
         super().__init__()
         self.heads = heads
@@ -36,6 +38,8 @@ class Attention(nn.Module):
 
 
 class Mlp(nn.Module):
+    """A block's second half: the MLP, with its norm and residual."""
+
     def __init__(self, width: int, hidden: int, eps: float) -> None:
         super().__init__()
         self.norm = nn.LayerNorm(width, eps)
@@ -64,6 +68,8 @@ class Patches(NamedTuple):
 
 
 class Heads(nn.Module):
+    """From the last tokens to each patch's box and class embedding."""
+
     def __init__(self, width: int, embedding_width: int, grid: int, eps: float) -> None:
         super().__init__()
         self.anchors = nn.Buffer(_anchors(grid), persistent=False)

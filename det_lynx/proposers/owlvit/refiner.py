@@ -13,6 +13,8 @@ from det_lynx.proposers.owlvit.network import Network, Patches
 
 
 class Refiner(nn.Module):
+    """One task's adapted copy of OWL-ViT's last stages and heads."""
+
     def __init__(self, network: Network, adapters: Adapters, settings: AdapterSettings) -> None:
         super().__init__()
         adapted = adapted_stages(len(network.stages), settings)
