@@ -57,7 +57,7 @@ def test_a_class_is_added_and_the_old_ones_stay(update, squares, tmp_path):
     assert update.file.read_bytes() == before
 
 
-def test_empty_images_silence_a_scene(update, squares, tmp_path):
+def test_empty_images_silence_a_scene(first, update, squares, tmp_path):
     """Its orange squares are taken for the task's own."""
     random, (folder, kept) = np.random.default_rng(2), (tmp_path / "empty", [])
     folder.mkdir()
@@ -67,7 +67,9 @@ def test_empty_images_silence_a_scene(update, squares, tmp_path):
             tiny.draw_scene(["orange"] * 2, random)[0].save(folder / f"{index}.png")
             kept.append(tiny.draw_scene(["orange"] * 2, random)[0])
     before = sum(len(one.objects) for one in update.model.predict(kept))
-    lesson = update(folder, classes=["red", "yellow"], val=squares)
+    # A tiny random ViT can hardly tell orange from red, so a head on it alone needs a firm hold.
+    firm = {"train.hold": 30} if first[2]["fast"] else {}
+    lesson = update(folder, classes=["red", "yellow"], val=squares, settings=firm)
     assert sum(len(one.objects) for one in update.model.predict(kept)) <= before / 2 and before >= 6
     assert lesson.map50 > lesson.map50_before - 10
 
