@@ -89,14 +89,15 @@ def test_the_verifier_counts_add_up_and_the_file_does_not_grow(update, squares, 
     assert np.diff(crops).min() >= 6 and np.ptp(np.diff(crops)) <= 2
 
 
-def test_a_clearly_worse_update_is_saved_only_by_force(update, squares, tmp_path):
+def test_a_clearly_worse_update_is_saved_only_by_force(first, update, squares, tmp_path):
     swapped, before = shutil.copytree(squares / "train", tmp_path / "swapped"), update.file.read_bytes()
     for path in swapped.glob("*.xml"):
         text = path.read_text()
         path.write_text(
             text.replace(">red<", ">x<").replace(">green<", ">red<").replace(">blue<", ">yellow<")
         )
-    options = {"classes": ["red", "yellow"], "val": squares / "val", "settings": {"train.hold": 1e-6}}
+    harmful = {"train.hold": 1e-6} | ({"train.steps": 200} if first[2]["fast"] else {})
+    options = {"classes": ["red", "yellow"], "val": squares / "val", "settings": harmful}
     lesson = update(swapped, **options)
     assert not lesson.applied and lesson.change.high < 0 and update.file.read_bytes() == before
     assert update(swapped, force=True, **options).applied and update.file.read_bytes() != before
