@@ -32,6 +32,7 @@ INTERPOLATION_VIEWS = 120  # for time: each share is tried on them
 CURVATURE_VIEWS = 120  # likewise: each is a pass there and back
 # OWL-ViT's tail refines few patches, so its curvature shows little of what a change does to the others.
 SPARSE_HOLD = 50
+DENSE_HOLD = 4  # a head is surer of the images that it fitted than of others, so they understate it too
 WEIGHT_DECAY = (
     1.5  # of a new dense head, which must forget its random start. An update would forget too much.
 )
@@ -111,7 +112,7 @@ class Tails:
             if not any(members[0] is one for one in loose)
         ]
 
-        hold = settings.hold * (SPARSE_HOLD if isinstance(plan.proposer, OpenVocabulary) else 1)
+        hold = settings.hold * _hold_factor(plan.proposer)
 
         def loss_of(batch: Sequence[int], step: int) -> torch.Tensor:
             loss = trainer.loss(examples.drawn(views, batch, seed, step), settings)
@@ -218,6 +219,12 @@ class Tails:
 
     def _seed(self, plan: Plan) -> int:
         return seed_of(self.config.seed, list(plan.classes))  # not by the task's place, or by other tasks
+
+
+def _hold_factor(proposer: Proposer) -> float:
+    if isinstance(proposer, Dense):
+        return DENSE_HOLD
+    return SPARSE_HOLD if isinstance(proposer, OpenVocabulary) else 1
 
 
 def _spread(views: Sequence[View], most: int) -> list[View]:

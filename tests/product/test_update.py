@@ -68,7 +68,7 @@ def test_empty_images_silence_a_scene(first, update, squares, tmp_path):
             kept.append(tiny.draw_scene(["orange"] * 2, random)[0])
     before = sum(len(one.objects) for one in update.model.predict(kept))
     # A tiny random ViT can hardly tell orange from red, so a head on it alone needs a firm hold.
-    firm = {"train.hold": 30} if first[2]["fast"] else {}
+    firm = {"train.hold": 8} if first[2]["fast"] else {}
     lesson = update(folder, classes=["red", "yellow"], val=squares, settings=firm)
     assert sum(len(one.objects) for one in update.model.predict(kept)) <= before / 2 and before >= 6
     assert lesson.map50 > lesson.map50_before - 10
