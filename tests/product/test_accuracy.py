@@ -16,11 +16,11 @@ def test_look_alikes_in_three_tasks_and_a_lone_task_on_foreign_images(tmp_path):
     metrics = Model.train(
         "voc_4task.yaml", {"data.root": data / "cards", "data.tasks": tasks, "output": tmp_path}
     )
-    assert metrics["task_free"]["map50"] > 85
+    assert metrics["task_free"]["map50"] > 90
     assert metrics["task_aware"]["forgetting"]["mean"] == 0
     assert metrics["about"]["largest_task_bytes"] < 2e6
     fast = Model(tmp_path / "model").evaluate(data / "cards", out=tmp_path / "fast", fast=True)
-    assert fast["task_free"]["map50"] > 80
+    assert fast["task_free"]["map50"] > 83
     foreign = Model(tmp_path / "model").predict(
         sorted((data / "aquarium").rglob("*.jpg"))[::8], tasks="task1"
     )
