@@ -231,7 +231,7 @@ class Learner:
             steps=schedule.dense_steps(len(plain), settings),
             mirror=settings.mirror,
         )
-        return self._tried(job, plan, plain, job.checkpoint and job.checkpoint.with_suffix(".dense"), None)
+        return self._tried(job, plan, plain, job.checkpoint and job.checkpoint.with_suffix(".head"), None)
 
     def _tried(
         self, job: _Job, plan: Plan, plain: Sequence[View], checkpoint: Path | None, on_step: OnStep | None
