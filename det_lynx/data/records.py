@@ -92,6 +92,7 @@ class Sample:
     objects: Objects
     unlabelled: frozenset[str] = frozenset()  # classes that nobody looked for: it is no negative for them
     group: int | None = None  # the same for near-identical images, once they have been compared
+    is_model_labelled: bool = False  # among images with true labels: it may train, and is never scored
 
     @property
     def size(self) -> tuple[int, int]:

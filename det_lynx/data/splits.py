@@ -24,7 +24,7 @@ def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[S
 
     A group of near-identical images goes to one side. Every class stays in `kept`. A class is in `held` too
     if its share comes to half an image, or if there is room. The choice follows a hash of each name, so
-    reordering the images changes nothing and adding some changes little.
+    reordering the images changes nothing and adding some changes little. Model-labelled images all stay.
     """
     if not 0 <= share < 1:
         raise LynxError(f"The share to hold out must be at least 0 and below 1, not {share}.")
@@ -38,13 +38,15 @@ def hold_out(samples: Sequence[Sample], share: float, seed: int) -> tuple[list[S
 
     held: set[Sample] = set()
     held_of: Counter[str] = Counter()
-    target = min(round(share * len(samples)), len(samples) - 1)
+    true = sum(not sample.is_model_labelled for sample in samples)
+    target = min(round(share * true), len(samples) - 1)
 
     def hold_if_spare(number: int, *, overshoot: float = USUAL_OVERSHOOT) -> bool:
         group, names = groups[number], classes_in[number]
         room = min(overshoot * target, len(samples) - 1) - len(held)
         is_last = any(held_of[name] + 1 == len(showing[name]) for name in names)
-        if group[0] in held or len(group) > max(room, 1) or is_last:
+        is_guessed = any(sample.is_model_labelled for sample in group)
+        if group[0] in held or len(group) > max(room, 1) or is_last or is_guessed:
             return False
         held.update(group)
         held_of.update(names)

@@ -71,8 +71,14 @@ def _with_notes(dataset: Dataset) -> Dataset:
 
 
 def verified_split(dataset: Dataset, name: str, *, may_be_empty: bool = False) -> Sequence[Sample]:
-    """The images of the split `name`, or of every split for "all", each known to be whole."""
+    """The images of the split `name`, or of every split for "all", each known to be whole.
+
+    Model-labelled ones are only in "train".
+    """
     samples = _all_images(dataset) if name == "all" else dataset.splits.get(split_called(name) or name, [])
+    if name != "train" and (guessed := sum(sample.is_model_labelled for sample in samples)):
+        log.warning("Note: %d model-labelled images of %s are not scored.", guessed, dataset.root)
+        samples = [sample for sample in samples if not sample.is_model_labelled]
     if not samples and not may_be_empty:
         others = ", ".join(split for split, images in dataset.splits.items() if images)
         raise LynxError(f"{dataset.root} has no images in a {name!r} split. Its splits: {others}.")

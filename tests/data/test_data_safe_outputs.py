@@ -15,6 +15,7 @@ from det_lynx.data.formats.writers import open_writer
 from det_lynx.data.records import Objects, Sample
 from det_lynx.data.splits import with_validation
 from det_lynx.errors import LynxError
+from det_lynx.workflows.datasets import verified_split
 
 DOG = ("dog", [50, 5, 90, 45])
 
@@ -104,6 +105,29 @@ def test_predictions_may_label_the_training_images_that_nothing_else_does(tmp_pa
     write(tmp_path, labels | {"train/a.jpg": SIZE, "valid/b.jpg": SIZE})
     predict(format, tmp_path / "train", ["a.jpg"])
     assert contents(open_dataset(tmp_path)) == {"train": {"a.jpg": [DOG]}, "val": {"b.jpg": [CAT]}}
+
+
+@pytest.mark.parametrize(("format", "true"), [("yolo", {"txt": YOLO_ROW}), ("voc", {"xml": voc()})])
+def test_predictions_beside_true_labels_train_and_are_never_held_out(tmp_path, format, true):
+    [(suffix, content)], guessed = true.items(), [f"guessed{at}.jpg" for at in range(30)]
+    labelled = {f"true{at}.{end}": one for at in range(10) for end, one in (("jpg", SIZE), (suffix, content))}
+    write(tmp_path, labelled | dict.fromkeys(guessed, SIZE) | {"classes.txt": "cat\ndog"})
+    predict(format, tmp_path, guessed)
+    splits = with_validation(open_dataset(tmp_path), 0).splits
+    assert [one.name[:4] for one in splits["val"]] == ["true", "true"]
+    assert {one.name for one in splits["train"] if one.objects.labels == ("dog",)} == set(guessed)
+    assert len(verified_split(open_dataset(tmp_path), "all")) == 10
+
+
+def test_a_yolo_prediction_in_a_validation_folder_is_scored_once_it_is_corrected(tmp_path):
+    images = dict.fromkeys(["train/a.jpg", "val/b.jpg", "val/c.jpg"], SIZE)
+    write(tmp_path, images | {"train/a.txt": YOLO_ROW, "val/b.txt": YOLO_ROW, "classes.txt": "cat\ndog"})
+    predict("yolo", tmp_path / "val", ["c.jpg"])
+    label = tmp_path / "val/c.txt"
+    label.write_bytes(label.read_bytes().replace(b"\n", b"\r\n"))
+    assert contents(open_dataset(tmp_path))["val"] == {"b.jpg": [CAT]}
+    label.write_text(YOLO_ROW)
+    assert contents(open_dataset(tmp_path))["val"] == {"b.jpg": [CAT], "c.jpg": [CAT]}
 
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, GeneratorExit, LynxError])

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from det_lynx.data.formats.layout import SPLITS
+from det_lynx.data.formats.predictions import SKIPPED
 from det_lynx.data.formats.shapes import Box, around
 from det_lynx.data.media.images import Header
 from det_lynx.data.paths import relative_names
@@ -42,6 +43,7 @@ class DatasetBuilder:
         self.root, self._may_be_empty = root, may_be_empty
         self.sources: set[Path] = set()  # label files and lists
         self.stands_for: dict[Path, Path] = {}  # for an image in the cache, the path that names it
+        self.predicted: dict[Path, Path] = {}  # by image: its label file, if that holds a model's output
         self._format, self._title = format, title
         self._samples: dict[Path, Sample] = {}
         self._repairs: list[Repair] = []
@@ -75,6 +77,7 @@ class DatasetBuilder:
             raise LynxError(
                 f"{self.root}: no boxes found in the {self._title} labels of {len(self._samples)} images."
             )
+        splits = self._with_true_labels_scored(splits)
         splits = self._without_leaks({split: self._once_each(splits.get(split, [])) for split in SPLITS})
         named = {
             split: renamed([self._samples[image] for image in images], self.stands_for)
@@ -106,6 +109,17 @@ class DatasetBuilder:
                 self.note("image listed twice read once", image)
             seen[image] = None
         return list(seen)
+
+    def _with_true_labels_scored(self, splits: dict[str, list[Path]]) -> dict[str, list[Path]]:
+        """Beside true labels, predictions only train."""
+        if not any(len(one.objects) for image, one in self._samples.items() if image not in self.predicted):
+            return splits
+        for image in self.predicted:
+            self._samples[image] = replace(self._samples[image], is_model_labelled=True)
+        for name in splits.keys() - {"train"}:
+            self.note_each(SKIPPED, filter(None, map(self.predicted.get, splits[name])))
+            splits = splits | {name: [image for image in splits[name] if image not in self.predicted]}
+        return splits
 
     def _without_leaks(self, splits: dict[str, list[Path]]) -> dict[str, list[Path]]:
         """No image is both trained on and scored."""

@@ -14,7 +14,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from det_lynx.data.formats.class_lists import CLASS_LIST_NAME, has_rows
 from det_lynx.data.formats.numbering import Numbering
-from det_lynx.data.formats.predictions import MARK, MARK_FILE
+from det_lynx.data.formats.predictions import MARK, MARK_FILE, list_as_predicted
 from det_lynx.data.formats.readers.voc import CORNERS
 from det_lynx.data.paths import output_path, output_paths, visible_files
 from det_lynx.data.records import Sample
@@ -163,8 +163,9 @@ class YoloWriter(_FilePerImageWriter):
     def __init__(self, out: Path, classes: Sequence[str], *, overwrite: bool, scores: bool) -> None:
         super().__init__(out, classes, overwrite=overwrite, scores=scores)
         self._numbering = Numbering(out, self._index_of, may_grow=overwrite)
-        # The mark speaks for the whole folder, so one that has true labels too gets none.
-        self._to_mark = scores and not (out.is_dir() and any(map(has_rows, visible_files(out))))
+        # The mark speaks for the whole folder, so one that has true labels too gets a list instead.
+        self._is_mixed = scores and out.is_dir() and any(map(has_rows, visible_files(out)))
+        self._to_mark = scores and not self._is_mixed
 
     def check_free(self, names: Iterable[str]) -> None:
         names = list(names)
@@ -184,6 +185,9 @@ class YoloWriter(_FilePerImageWriter):
             fractions = (*(box[:2] + box[2:]) / 2, *(box[2:] - box[:2]))
             numbers = " ".join(_decimal(value, 7) for value in fractions)
             rows.append(f"{self._numbering.index_of[label]} {numbers}\n")
+        if self._is_mixed:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            list_as_predicted(path, "".join(rows))
         write_atomically(path, "".join(rows))
 
 

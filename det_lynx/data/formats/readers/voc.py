@@ -67,9 +67,6 @@ def _read(builder: DatasetBuilder, xmls: list[Path], pictures: list[Path], files
     splits = _listed_splits(builder, files, xmls, images) or group_by_split(
         (xml, split_of_folder(xml, builder.root)) for xml in xmls
     )
-    for scored in splits.keys() - {"train"}:
-        builder.note_each(SKIPPED, (xml for xml in splits[scored] if xml in predicted))
-        splits[scored] = [xml for xml in splits[scored] if xml not in predicted]
     wanted = dict.fromkeys(xml for split in splits.values() for xml in split)
     builder.note_each(
         "label file in no split left out", (xml for xml in xmls if xml not in wanted and xml not in predicted)
@@ -88,6 +85,8 @@ def _read(builder: DatasetBuilder, xmls: list[Path], pictures: list[Path], files
             raise LynxError(f"{xml_of[image]} and {xml} both label {image}. Remove one of them.")
         if folded(xml.stem) not in (folded(image.stem), folded(image.name)):
             builder.note("label file paired with its image by <filename>", xml)
+        if xml in predicted:
+            builder.predicted[image] = xml
         _add(builder, sizes, xml, annotation, image)
     sizes.conclude()
     builder.note_each("image without a label file left out", images.unlabelled(xml_of))

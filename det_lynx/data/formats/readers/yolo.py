@@ -17,7 +17,7 @@ from det_lynx.data.formats.image_search import ELSEWHERE
 from det_lynx.data.formats.layout import group_by_split, split_of_folder
 from det_lynx.data.formats.listing import Listing
 from det_lynx.data.formats.parsing import read_lines, to_number
-from det_lynx.data.formats.predictions import SKIPPED, is_predicted
+from det_lynx.data.formats.predictions import SKIPPED, is_predicted, listed_as_predicted
 from det_lynx.data.formats.readers import yolo_pairs
 from det_lynx.data.formats.readers.protocol import Claim, Evidence, IncompleteError
 from det_lynx.data.formats.readers.yolo_rows import RowStyle
@@ -100,6 +100,8 @@ class YoloReader:
         if spaced != class_list:
             builder.note("blank line among the class names skipped", class_list.file)
         style = RowStyle(image_of, class_list.settings)
+        predicted = listed_as_predicted(image_of) | {one for one in image_of if is_predicted(one, root)}
+        builder.predicted = {image_of[label]: label for label in predicted}
         for image in used:
             _add(builder, image, label_of[image], spaced, style)
         return builder.build(spaced.names.values(), splits)
