@@ -145,7 +145,7 @@ def rcnn_settings(settings, vit, detectron2):
             "adapter.mixing": 32,
             "train.steps": 150,
             "train.batch_size": 2,
-            "train.body_rate": 3e-3,
+            "train.body_rate": 6e-3,
             "train.mixing_rate": 0.02,
         }
     )

@@ -93,7 +93,7 @@ def _restore(
     state = processes.from_main(
         torch.load(checkpoint, "cpu", weights_only=True) if checkpoint and found else None
     )
-    if state is None:
+    if state is None or len(state[2]) != len(optimizers):  # an earlier release had others
         return 0
     step, values, states = state
     for parameter, value in zip(parameters, values, strict=True):

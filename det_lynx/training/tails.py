@@ -33,7 +33,7 @@ CURVATURE_VIEWS = 120  # likewise: each is a pass there and back
 # OWL-ViT's tail refines few patches, so its curvature shows little of what a change does to the others.
 SPARSE_HOLD = 50
 DENSE_HOLD = 4  # a head is surer of the images that it fitted than of others, so they understate it too
-WEIGHT_DECAY = 1.5  # a new dense head must forget its random start. An update has no decay.
+WEIGHT_DECAY = 1.5  # new layers must forget their random start. An update has no decay.
 GOLDEN = (5**0.5 - 1) / 2
 
 type OnStep = Callable[[Mapping[str, float]], None]

@@ -21,8 +21,12 @@ def first(request, tmp_path_factory, squares):
     fixture = "rcnn_settings" if request.param == "faster_rcnn" else "dense_settings"
     settings = request.getfixturevalue(fixture) | ({"dense.share": 0.5} if request.param == "both" else {})
     path, options = tmp_path_factory.mktemp("first") / "model", {"fast": request.param == "fast"}
+    if request.param == "faster_rcnn":  # a base that saw two flat colours proposes no third
+        Model(path, settings).learn(squares, name="base")
+        Model(path).remove_task("base")
     Model(path, settings).learn(squares, name="warm", classes=["red", "yellow"], **options)
-    return path, settings | {"train.steps": 60, "train.hold": 3}, options
+    hold = 8 if request.param == "faster_rcnn" else 3  # the tiny one learns at several times the real rates
+    return path, settings | {"train.steps": 60, "train.hold": hold}, options
 
 
 @pytest.fixture

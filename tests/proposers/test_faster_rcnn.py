@@ -19,7 +19,8 @@ from det_lynx.backbones.hub import find_checkpoint
 from det_lynx.backbones.vit import Vit
 from det_lynx.config import AdapterSettings
 from det_lynx.proposers.faster_rcnn.jitter import jitter
-from det_lynx.proposers.protocol import Example, Target
+from det_lynx.proposers.faster_rcnn.voting import voted
+from det_lynx.proposers.protocol import Example, Proposals, Target
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.run_folder import RunFolder
 from det_lynx.store.task_file import TaskFile
@@ -73,6 +74,19 @@ def test_jitter_moves_a_box_with_its_tokens(seed, left, top, mirror):
         torch.testing.assert_close(48 * target.boxes[0], seen.float(), atol=1.2, rtol=0)
     elif not len(target.boxes):
         assert moved.max() < 0.6
+
+
+def test_regions_on_one_object_give_one_candidate_with_the_best_score():
+    regions = [
+        ([0.10, 0.1, 0.50, 0.5], [0.4, 0]),
+        ([0.14, 0.1, 0.54, 0.5], [0.4, 0]),
+        ([0.20, 0.1, 0.50, 0.5], [0.02, 0]),  # too faint to move the box
+        ([0.10, 0.1, 0.50, 0.6], [0, 0.3]),  # another class
+        ([1.10, 0.1, 1.20, 0.5], [0, 0]),  # outside the view
+    ]
+    boxes, scores = voted(Proposals(*map(torch.tensor, zip(*regions, strict=True))))
+    np.testing.assert_allclose(boxes, [[0.12, 0.1, 0.52, 0.5], regions[3][0], [1, 0.1, 1, 0.5]], atol=1e-5)
+    np.testing.assert_allclose(scores, [[0.4, 0], [0, 0.3], [0, 0]])
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from det_lynx.proposers.faster_rcnn.likeness import WithLikeness
 from det_lynx.proposers.faster_rcnn.network import Body
 from det_lynx.proposers.faster_rcnn.tail import FasterRcnnTail, with_own_rows
 from det_lynx.proposers.faster_rcnn.trainer import FasterRcnnTrainer
+from det_lynx.proposers.faster_rcnn.voting import VOTING
 from det_lynx.proposers.protocol import Tail, Trainer
 from det_lynx.randomness import Seeded
 from det_lynx.tensors import Values, as_stored, load_into, refuse_unused, stored_tensor
@@ -63,25 +64,27 @@ class FasterRcnn:
         )
 
     def trainer(self, classes: Sequence[str], settings: TailSettings) -> FasterRcnnTrainer:
-        return FasterRcnnTrainer(self._tail(len(classes), settings))
+        return FasterRcnnTrainer(self._tail(len(classes), settings), makes_the_base=self._body is None)
 
     def finish(self, trainer: Trainer, classes: int, settings: TailSettings) -> dict[str, np.ndarray]:
-        values = as_stored(trainer.tensors())
+        assert isinstance(trainer.tail, FasterRcnnTail)
+        values, voting = as_stored(trainer.tensors()), as_stored({VOTING: torch.ones(1)})
         if self._body is not None:
-            return values
+            return values | voting if trainer.tail.votes else values
         with torch.device("meta"):
             names = Body(self._vit.width, self._info.network).state_dict()
         self._build_on(BaseFile.of(self._info, {name: values[f"adapted.{name}"] for name in names}))
         # From here on it is a task like any other, whose adapters on the new layers are neutral.
         with Seeded():
             blank = as_stored(self._tail(classes, settings).learned())
-        return {name: values.get(name, np.zeros_like(value)) for name, value in blank.items()}
+        return {name: values.get(name, np.zeros_like(value)) for name, value in blank.items()} | voting
 
     def stored_tail(self, classes: int, settings: TailSettings, values: Values) -> Tail:
         with Seeded():
             tail = self._tail(classes, settings)
         load_into(tail.learned(), values)
-        refuse_unused(values, [*tail.learned(), "likeness"])
+        refuse_unused(values, [*tail.learned(), "likeness", VOTING])
+        tail.votes = VOTING in values
         if "likeness" not in values:
             return tail
         shape = classes, self._vit.width + 1

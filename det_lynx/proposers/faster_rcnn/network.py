@@ -102,6 +102,10 @@ class Body(nn.Module):
         nn.init.zeros_(self.box_rows.weight)
         nn.init.zeros_(self.box_rows.bias)
 
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        parts = self.pyramid, self.rpn.rpn_head.conv, self.box_head
+        return [one for part in parts for one in part.parameters() if one.ndim > 1]
+
 
 class RegionHeads(ROIHeads):
     """One task's second stage.

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from det_lynx.backbones.trunk import Features
 from det_lynx.hardware import Runtime
 from det_lynx.proposers.faster_rcnn.network import CELL, Body, RegionHeads
+from det_lynx.proposers.faster_rcnn.voting import voted
 from det_lynx.proposers.protocol import Proposals
 from det_lynx.tensors import learned_parameters
 
@@ -31,7 +32,7 @@ class FasterRcnnTail:
         self, classes: int, *, end: nn.Module, body: Body, tokens: str, grid: int, runtime: Runtime
     ) -> None:
         """`end` is the ViT from the feature `tokens` on."""
-        self.needs = frozenset([tokens])
+        self.needs, self.votes = frozenset([tokens]), True
         self.body, self.heads = body, RegionHeads(body, classes).to(runtime.device)
         self.side = CELL * grid
         self.canvas = ImageList(torch.empty(0), [(self.side, self.side)])
@@ -44,7 +45,8 @@ class FasterRcnnTail:
         outputs = self.heads(levels, patches, regions.proposal_boxes)
         [boxes] = self.heads.rows.predict_boxes(outputs, [regions])
         [scores] = self.heads.rows.predict_probs(outputs, [regions])
-        return Proposals(boxes / self.side, scores[:, :-1])
+        proposals = Proposals(boxes / self.side, scores[:, :-1])
+        return voted(proposals) if self.votes else proposals
 
     def patches(self, features: Sequence[Features]) -> Tensor:
         """(B, G, G, D)."""

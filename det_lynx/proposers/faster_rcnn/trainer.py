@@ -11,31 +11,35 @@ from det_lynx.adapters.adapt import adapter_rates
 from det_lynx.config import TrainSettings
 from det_lynx.proposers.faster_rcnn.jitter import jitter
 from det_lynx.proposers.faster_rcnn.tail import OWN_ROWS, FasterRcnnTail
+from det_lynx.proposers.faster_rcnn.voting import VOTING
 from det_lynx.proposers.losses import partial_cross_entropy
 from det_lynx.proposers.protocol import Example, Target
 from det_lynx.randomness import Seeded
 from det_lynx.tensors import Values, load_rows
 
 ROW_PACE = 0.1  # of train.query_rate, which suits vectors of unit length: rows read ones of unit variance
+MUON_PACE = 5  # of train.body_rate
 SUSPECT_SCORE = 0.5  # likelier than not
 
 
 class FasterRcnnTrainer:
     """Cross-entropy and GIoU in both stages, on a jittered grid of tokens."""
 
-    def __init__(self, tail: FasterRcnnTail) -> None:
-        self.tail = tail
+    def __init__(self, tail: FasterRcnnTail, *, makes_the_base: bool) -> None:
+        self.tail, self._matrices = tail, tail.body.hidden_matrices() if makes_the_base else []
 
     def prepare(self, examples: Iterable[Example], count: int) -> None:
         """Nothing is taken from the data."""
 
     def parameter_groups(self, settings: TrainSettings) -> list[tuple[list[nn.Parameter], float]]:
-        def rate(name: str) -> float:
+        def rate(name: str, parameter: nn.Parameter) -> float:
+            if any(parameter is one for one in self._matrices):
+                return MUON_PACE * settings.body_rate
             if name.startswith(("rows.", *(f"adapted.{rows}." for rows in OWN_ROWS))):
                 return ROW_PACE * settings.query_rate
             return adapter_rates(settings).get(name.rpartition(".")[2], settings.body_rate)
 
-        return [([parameter], rate(name)) for name, parameter in self.tail.learned().items()]
+        return [([parameter], rate(name, parameter)) for name, parameter in self.tail.learned().items()]
 
     def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
         losses = []
@@ -48,7 +52,7 @@ class FasterRcnnTrainer:
         return torch.stack(losses).sum()
 
     def matrices(self) -> list[nn.Parameter]:
-        return []
+        return self._matrices
 
     def tensors(self) -> dict[str, Tensor]:
         """The background's row is stored last."""
@@ -56,6 +60,7 @@ class FasterRcnnTrainer:
 
     def load(self, values: Values) -> None:
         load_rows(self.tensors(), values)
+        self.tail.votes = VOTING in values
 
     def _losses(self, patches: Tensor, target: Target) -> list[Tensor]:
         tail = self.tail
