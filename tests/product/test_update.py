@@ -44,13 +44,13 @@ def aps(lesson, when):
     return {one.name: getattr(one, f"ap_{when}") for one in lesson.classes}
 
 
-def test_a_class_is_added_and_the_old_ones_stay(update, squares, tmp_path):
+def test_a_class_is_added_and_the_old_ones_stay(first, update, squares, tmp_path):
     shutil.copy(update.file, other := update.file.with_stem("other"))
     update.model.edit_task("other", rename={"red": "a", "yellow": "b"})
     before, others = update.file.read_bytes(), other.read_bytes()
-    lesson = update(
-        tiny.make_dataset(tmp_path / "new", ["blue"], seed=1), val=squares, settings={"train.steps": 120}
-    )
+    # A tiny head is so sure of its flat colours that its curvature is next to nothing.
+    settings = {"train.steps": 120} | ({"train.hold": 20} if first[2]["fast"] else {})
+    lesson = update(tiny.make_dataset(tmp_path / "new", ["blue"], seed=1), val=squares, settings=settings)
     assert lesson.applied and aps(lesson, "after")["blue"] > 60
     assert all(
         aps(lesson, "after")[name] > aps(lesson, "before")[name] - 10 > 50 for name in ("red", "yellow")
