@@ -35,10 +35,10 @@ class Scorer:
         self.samples, self._caches, self._processes = samples, caches, processes
         self._memories: dict[View, Memory] | None = {} if remember else None
 
-    def score(self, tasks: Sequence[Task], description: str) -> Stage:
-        """What `predict --threshold 0` gives for all the tasks together, and for each alone."""
+    def score(self, tasks: Sequence[Task], description: str, *, each_alone: bool = True) -> Stage:
+        """What `predict --threshold 0` gives for all the tasks together and, if asked, for each alone."""
         together = Pipeline(tasks)
-        alone = [Pipeline([task]) for task in tasks] if len(tasks) > 1 else []
+        alone = [Pipeline([task]) for task in tasks] if each_alone and len(tasks) > 1 else []
         own = self._processes.share(self.samples)
         readers = {
             View(sample, window): needs_of(present)
@@ -53,7 +53,9 @@ class Scorer:
         )
         return Stage(
             task_free=[fused for fused, _, _ in rows],
-            task_aware={task.name: [found[at] for _, found, _ in rows] for at, task in enumerate(tasks)},
+            task_aware={
+                task.name: [found[at] for _, found, _ in rows] for at, task in enumerate(tasks) if each_alone
+            },
             localisation={
                 task.name: np.vstack([np.empty((0, 3)), *(matched[at] for _, _, matched in rows)])
                 for at, task in enumerate(tasks)

@@ -50,7 +50,7 @@ def report(
     zero_shot, proposer = None, None if fast else networks.proposer
     if isinstance(proposer, OpenVocabulary):
         twins = [Task.zero_shot(proposer, task.name, task.prompts) for task in tasks]
-        untrained = Scorer(samples, caches, processes).score(twins, "Zero-shot")
+        untrained = Scorer(samples, caches, processes).score(twins, "Zero-shot", each_alone=False)
         zero_shot = Pass(untrained.task_free, untrained.localisation)
     if not processes.is_main:
         return processes.from_main({})
