@@ -16,6 +16,7 @@ from det_lynx.progress import log
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TEXT_FILES = ("preprocessor_config.json", "tokenizer_config.json", "vocab.json", "merges.txt")
+LONGEST_WAIT = 86_400  # seconds
 # The weights in the default base's published file, by that file's fingerprint.
 PUBLISHED_WEIGHTS = {
     "4dbe0399f0b7d7c8dddf1535a98769cc30743bebc877aea681998c8d984ce52b": (
@@ -109,6 +110,8 @@ def _from_hub(name: str, revision: str | None, files: Sequence[str], key: str) -
             return Path(str(cached[0])).parent
         if WEIGHTS in files:
             log.info("Downloading the base %s.", name)
+        # The hub's client overflows on a timeout that is meant as "never".
+        hub.constants.HF_HUB_ETAG_TIMEOUT = min(hub.constants.HF_HUB_ETAG_TIMEOUT, LONGEST_WAIT)
         return Path(hub.snapshot_download(name, revision=revision, allow_patterns=list(files)))
     except Exception as error:  # the hub raises its own errors, its HTTP client's and the file system's
         raise LynxError(
