@@ -20,7 +20,9 @@ from det_lynx.training.learnable import say_what_few_boxes_give_away
 from det_lynx.training.processes import Processes
 from det_lynx.training.tails import Plan, Tails
 from det_lynx.training.thresholds import USUAL
+from det_lynx.verifier.calibration import Calibration
 from det_lynx.verifier.fitting import continued
+from det_lynx.verifier.naming import SHARPNESS
 
 
 def updated(
@@ -91,6 +93,8 @@ def updated(
 
 
 def _with_classes(info: TaskInfo, added: Sequence[str], config: LearnConfig) -> TaskInfo:
+    if not added:
+        return info
     if len(info.output_classes) + len(added) > MAX_CLASSES:
         raise LynxError(f"A task holds up to {MAX_CLASSES} classes. Learn the new ones as another task.")
     usual = (USUAL,) * len(added)  # no image is held out to choose one on
@@ -99,9 +103,26 @@ def _with_classes(info: TaskInfo, added: Sequence[str], config: LearnConfig) -> 
         "prompts": (*info.prompts, *(prompt_for(name, config.prompts) for name in added)),
         "thresholds": info.thresholds + usual,
         "outputs": info.outputs and (*info.outputs, *added),
-        "dense": info.dense and info.dense.model_copy(update={"thresholds": info.dense.thresholds + usual}),
+        "verifier": _naming_by_sums(info.verifier),
+        "dense": info.dense
+        and info.dense.model_copy(
+            update={
+                "thresholds": info.dense.thresholds + usual,
+                "verifier": _naming_by_sums(info.dense.verifier),
+            }
+        ),
     }
     return info.model_copy(update=changes)
+
+
+def _naming_by_sums(calibration: Calibration | None) -> Calibration | None:
+    """A tail may never see an added class beside the old ones. The verifier's sums hold them all, so they
+    get the say that they have among the classes of separate tasks.
+    """
+    if calibration is None or calibration.trust.naming_verifier >= SHARPNESS:
+        return calibration
+    trust = calibration.trust.model_copy(update={"naming_verifier": float(SHARPNESS)})
+    return calibration.model_copy(update={"trust": trust})
 
 
 def _by_output(outputs: Sequence[str | None], samples: Sequence[Sample]) -> tuple[list[str], list[Sample]]:

@@ -48,7 +48,7 @@ def test_a_class_is_added_and_the_old_ones_stay(first, update, squares, tmp_path
     shutil.copy(update.file, other := update.file.with_stem("other"))
     update.model.edit_task("other", rename={"red": "a", "yellow": "b"})
     before, others = update.file.read_bytes(), other.read_bytes()
-    # A tiny head is so sure of its flat colours that its curvature is next to nothing.
+    # On a tiny random ViT, a loosely held head gives second boxes, which the verifier passes.
     settings = {"train.steps": 120} | ({"train.hold": 20} if first[2]["fast"] else {})
     lesson = update(tiny.make_dataset(tmp_path / "new", ["blue"], seed=1), val=squares, settings=settings)
     assert lesson.applied and aps(lesson, "after")["blue"] > 60
@@ -59,6 +59,20 @@ def test_a_class_is_added_and_the_old_ones_stay(first, update, squares, tmp_path
     assert other.read_bytes() == others
     update.model.undo_task("warm")
     assert update.file.read_bytes() == before
+
+
+@pytest.mark.parametrize("verifier", [True, False])
+def test_an_added_class_leaves_a_lone_old_one_its_objects(verifier, dense_settings, tmp_path):
+    """A softmax over one class has no curvature, and the new images show only the new class."""
+    model = Model(tmp_path / "model", dense_settings | {"verifier.enabled": verifier})
+    model.learn(tiny.make_dataset(tmp_path / "old", ["red"], seed=2), name="lone", fast=True)
+    new = tiny.make_dataset(tmp_path / "new", ["blue"], seed=1)
+    model.learn(new, name="lone", update=True, fast=True, settings={"train.steps": 120})
+    random = np.random.default_rng(0)
+    for name in ("red", "blue"):
+        found = model.predict([tiny.draw_scene([name], random)[0] for _ in range(12)])
+        best = [one.objects.labels[0] for one in found if len(one.objects)]
+        assert best.count(name) >= 10
 
 
 def test_empty_images_silence_a_scene(first, update, squares, tmp_path):
