@@ -36,7 +36,7 @@ def updated(
 ) -> TaskFile:
     """The task after `samples`, which label `classes` in full. Any that it lacks are added."""
     added = [name for name in classes if name not in file.info.classes]
-    info, tails = _with_classes(file.info, added, config), Tails(config, caches, processes)
+    info, tails = _continued_info(file.info, added, config), Tails(config, caches, processes)
     if info.verifier or (info.dense and info.dense.verifier):
         say_what_few_boxes_give_away(added, samples)
     info = info.model_copy(update={"sketch": sketch(samples, info.sketch)})
@@ -92,37 +92,37 @@ def updated(
     return TaskFile(info, tensors)
 
 
-def _with_classes(info: TaskInfo, added: Sequence[str], config: LearnConfig) -> TaskInfo:
-    if not added:
-        return info
+def _continued_info(info: TaskInfo, added: Sequence[str], config: LearnConfig) -> TaskInfo:
     if len(info.output_classes) + len(added) > MAX_CLASSES:
         raise LynxError(f"A task holds up to {MAX_CLASSES} classes. Learn the new ones as another task.")
-    usual = (USUAL,) * len(added)  # no image is held out to choose one on
+    usual, dense = (USUAL,) * len(added), info.dense  # no image is held out to choose one on
+    if dense:
+        verifier = _retrusted(dense.verifier, adds_a_class=bool(added))
+        dense = dense.model_copy(update={"thresholds": dense.thresholds + usual, "verifier": verifier})
     changes = {
         "classes": (*info.classes, *added),
         "prompts": (*info.prompts, *(prompt_for(name, config.prompts) for name in added)),
         "thresholds": info.thresholds + usual,
         "outputs": info.outputs and (*info.outputs, *added),
-        "verifier": _naming_by_sums(info.verifier),
-        "dense": info.dense
-        and info.dense.model_copy(
-            update={
-                "thresholds": info.dense.thresholds + usual,
-                "verifier": _naming_by_sums(info.dense.verifier),
-            }
-        ),
+        "verifier": _retrusted(info.verifier, adds_a_class=bool(added)),
+        "dense": dense,
     }
     return info.model_copy(update=changes)
 
 
-def _naming_by_sums(calibration: Calibration | None) -> Calibration | None:
-    """A tail may never see an added class beside the old ones. The verifier's sums hold them all, so they
-    get the say that they have among the classes of separate tasks.
+def _retrusted(calibration: Calibration | None, *, adds_a_class: bool) -> Calibration | None:
+    """The trust was fitted to tails that knew less, and would mute the names that an update teaches.
+
+    A tail may never see an added class beside the old ones. The verifier's sums hold them all, so they get
+    the say that they have among the classes of separate tasks.
     """
-    if calibration is None or calibration.trust.naming_verifier >= SHARPNESS:
-        return calibration
-    trust = calibration.trust.model_copy(update={"naming_verifier": float(SHARPNESS)})
-    return calibration.model_copy(update={"trust": trust})
+    if calibration is None:
+        return None
+    trust = calibration.trust
+    naming = {"naming_proposer": max(trust.naming_proposer, 1.0)}
+    if adds_a_class:
+        naming["naming_verifier"] = max(trust.naming_verifier, float(SHARPNESS))
+    return calibration.model_copy(update={"trust": trust.model_copy(update=naming)})
 
 
 def _by_output(outputs: Sequence[str | None], samples: Sequence[Sample]) -> tuple[list[str], list[Sample]]:

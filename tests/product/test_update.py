@@ -9,6 +9,7 @@ import tiny
 import torch
 
 from det_lynx import LynxError, Model
+from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.task_file import TaskFile
 from det_lynx.verifier.scenes import SLOTS, Scenes
 
@@ -73,6 +74,18 @@ def test_an_added_class_leaves_a_lone_old_one_its_objects(verifier, dense_settin
         found = model.predict([tiny.draw_scene([name], random)[0] for _ in range(12)])
         best = [one.objects.labels[0] for one in found if len(one.objects)]
         assert best.count(name) >= 10
+
+
+def test_an_update_is_heard_by_a_verifier_that_had_no_trust_in_the_names(dense_settings, squares, tmp_path):
+    model = Model(tmp_path / "model", dense_settings)
+    model.learn(squares, name="warm", classes=["red", "yellow"], fast=True)
+    file = TaskFile.read(model.path / "tasks/warm.safetensors")
+    info = file.info.model_dump()
+    info["dense"]["verifier"]["trust"] |= {"naming_proposer": 0, "naming_verifier": 0}
+    ModelFolder(model.path).add(TaskFile(file.info.model_validate(info), file.tensors), replace=True)
+    options = {"classes": ["red", "yellow"], "settings": {"train.steps": 1}}
+    lesson = model.learn(squares, name="warm", update=True, fast=True, **options)
+    assert lesson.map50 > max(90, lesson.map50_before + 10)
 
 
 def test_empty_images_silence_a_scene(first, update, squares, tmp_path):
