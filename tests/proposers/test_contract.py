@@ -26,7 +26,10 @@ def own(request):
 def run(own, squares, tmp_path_factory):
     """task1 has blue and green, and task2 red and yellow."""
     output = tmp_path_factory.mktemp("run")
-    Model.train("demo.yaml", own | {"data.root": squares, "data.tasks": "2-2", "output": output})
+    recipe = {"data.root": squares, "data.tasks": "2-2", "output": output}
+    if "network.size" in own:  # a half-trained Faster R-CNN's second boxes come and go with a CPU's rounding
+        recipe["train.steps"] = 2 * own["train.steps"]
+    Model.train("demo.yaml", own | recipe)
     return output
 
 
