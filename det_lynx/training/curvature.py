@@ -20,7 +20,9 @@ from det_lynx.tensors import Values, stored_rows, stored_tensor
 INPUT_RANK, OTHER_RANK, WIDE = 64, 12, 128
 BOX_ERROR = 0.1  # in sides of a box: an edge that moves this far counts as one unit of surprise
 NEW_ROW_SHARE = 0.1  # a further class's rows are held this firmly, beside those of the old classes
-LOGIT_SHARE = 3e-4  # of the cost of moving a box's edges, for moving a dense head's class logits as far
+# Layers of class logits, each with the layer that gives the boxes from the same inputs, and the share of that
+# one's cost that an equal move of the logits has. They are a dense head's and Faster R-CNN's.
+LOGIT_LAYERS = {"names": ("places", 3e-4), "rows": ("adapted.box_rows", 0.03)}
 CPU = torch.device("cpu")
 
 
@@ -95,20 +97,19 @@ class Curvature:
                 (rows.times(change.T).T * columns.times(change)).sum()
                 / columns.diagonal.sum().clamp(min=1e-20)
             )
-        if "names.weight" in changes:
-            parts.append(self._logit_moves(changes["names.weight"], changes["names.bias"]))
+        parts += [self._logit_moves(layer, changes) for layer in LOGIT_LAYERS if f"{layer}.weight" in changes]
         return torch.stack(parts).sum() / 2
 
-    def _logit_moves(self, weight: Tensor, bias: Tensor) -> Tensor:
-        """The squared changes of a dense head's class logits at the old objects.
+    def _logit_moves(self, layer: str, changes: Mapping[str, Tensor]) -> Tensor:
+        """The squared changes of a layer's class logits at the old objects.
 
         A softmax that is sure, or has one class, has no Fisher information, so another class could take every
         object for free. The layer that gives the boxes reads the same inputs, and its factor sums those.
         """
-        inputs, ones = (self._factors[f"places.{part}"][1] for part in ("weight", "bias"))
-        return LOGIT_SHARE * (
-            (inputs.times(weight) * weight).sum() + ones.diagonal.sum() * bias.square().sum()
-        )
+        boxes, share = LOGIT_LAYERS[layer]
+        inputs, ones = (self._factors[f"{boxes}.{part}"][1] for part in ("weight", "bias"))
+        weight, bias = changes[f"{layer}.weight"], changes[f"{layer}.bias"]
+        return share * ((inputs.times(weight) * weight).sum() + ones.diagonal.sum() * bias.square().sum())
 
     def holds(self, name: str) -> bool:
         """False for a tensor that acts only through choices, which have no gradient."""

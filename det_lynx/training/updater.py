@@ -104,7 +104,7 @@ def _continued_info(info: TaskInfo, added: Sequence[str], config: LearnConfig) -
         "prompts": (*info.prompts, *(prompt_for(name, config.prompts) for name in added)),
         "thresholds": info.thresholds + usual,
         "outputs": info.outputs and (*info.outputs, *added),
-        # Not for a tail alone: the raised trust cost a small Faster R-CNN its old classes.
+        # Not for a tail alone: Faster R-CNN gains nothing by it, and its added class can lose.
         "verifier": _retrusted(info.verifier, adds_a_class=bool(added)) if dense else info.verifier,
         "dense": dense,
     }
