@@ -1,16 +1,17 @@
 """What `learn --update` keeps and gains, beside learning from all the images at once.
 
-    python benchmarks/updates.py RUNS DATA [DATA ...] [--draws N] [--jobs N] [--fast] [--set KEY=VALUE ...]
+    python benchmarks/updates.py RUNS DATA [DATA ...] [--draws N] [--parts PART ...] [--jobs N] [--fast]
+        [--set KEY=VALUE ...]
 
-Each figure is a mean over draws of the training images, scored on all validation images. A draw that has
-finished in the folder RUNS is not repeated. With --fast, only the dense head is learned.
+Each figure is a mean over draws of the training images, scored on all validation images. A draw's part
+that has finished in the folder RUNS is not repeated. With --fast, only the dense head is learned.
 """
 
 import json
 import random
 import shutil
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
@@ -41,10 +42,10 @@ def more_images(
 def ten_updates(
     bench: Bench, images: Sequence[Sample], scored: Sequence[Sample], classes: Sequence[str]
 ) -> Iterator[tuple[str, Figures | float]]:
-    bench.learn("steps", images[:20], classes)
-    yield "20 images", bench.map50("steps", scored, classes)
+    bench.learn("20", images[:20], classes)
+    yield "20 images", bench.map50("20", scored, classes)
     for start in range(20, 120, 10):
-        bench.learn("steps", images[start : start + 10], classes, after="steps")
+        bench.learn("steps", images[start : start + 10], classes, after="20" if start == 20 else "steps")
         if start == 20:
             yield "KB after one update", bench.kilobytes("steps")
     yield "20, then ten times 10", bench.map50("steps", scored, classes)
@@ -73,22 +74,32 @@ def other_classes(
     yield "False boxes in other empty images, after", bench.mistakes("quiet", empty[20:100])
 
 
+PARTS = {one.__name__: one for one in (more_images, ten_updates, other_classes)}
+
+
 def figures_of(
-    data: Path, draw: int, runs: Path, settings: Sequence[str], fast: bool
+    data: Path, draw: int, part: str, runs: Path, settings: Sequence[str], fast: bool
 ) -> dict[str, Figures | float]:
-    done = runs / f"{data.name}-{draw}.json"
+    done = runs / f"{data.name}-{draw}-{part}{'-fast' * fast}.json"
     if not done.exists():
         dataset, figures = open_for_learning(data), {}
         images = random.Random(draw).sample(dataset.splits["train"], len(dataset.splits["train"]))
         classes = [name for name in dataset.classes if any(name in sample.shown for sample in images)]
         shutil.rmtree(done.with_suffix(""), ignore_errors=True)
         bench = Bench(done.with_suffix(""), settings, fast=fast)
-        for part in (more_images, ten_updates, other_classes):
-            for title, figure in part(bench, images, dataset.splits["val"], classes):
-                print(f"{done.stem}: {title}: {figure}", flush=True)
-                figures[title] = figure
+        for title, figure in PARTS[part](bench, images, dataset.splits["val"], classes):
+            print(f"{done.stem}: {title}: {figure}", flush=True)
+            figures[title] = figure
         done.write_text(json.dumps(figures))
     return json.loads(done.read_bytes())
+
+
+def by_title(parts: Iterable[dict[str, Figures | float]]) -> dict[str, list[Figures | float]]:
+    draws = defaultdict(list)
+    for part in parts:
+        for title, figure in part.items():
+            draws[title].append(figure)
+    return draws
 
 
 def mean_of(draws: Sequence[Figures | float]) -> str:
@@ -101,22 +112,24 @@ def main() -> None:
     parser.add_argument("runs", type=Path)
     parser.add_argument("data", type=Path, nargs="+")
     parser.add_argument("--draws", type=int, default=3)
-    parser.add_argument("--jobs", type=int, default=1, help="draws at once")
+    parser.add_argument("--jobs", type=int, default=1, help="parts at once")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--fast", action="store_true")
     parser.add_argument("--set", nargs="*", default=[])
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.jobs, get_context("spawn")) as pool:
         started = [
             [
-                pool.submit(figures_of, data, draw, arguments.runs, arguments.set, arguments.fast)
+                pool.submit(figures_of, data, draw, part, arguments.runs, arguments.set, arguments.fast)
                 for draw in range(arguments.draws)
+                for part in arguments.parts
             ]
             for data in arguments.data
         ]
-        columns = [[one.result() for one in draws] for draws in started]
+        columns = [by_title(one.result() for one in parts) for parts in started]
     print_table(
         ("--fast" if arguments.fast else "Default / --fast", *(data.name for data in arguments.data)),
-        ([title, *(mean_of([one[title] for one in draws]) for draws in columns)] for title in columns[0][0]),
+        ([title, *(mean_of(one[title]) for one in columns)] for title in columns[0]),
     )
 
 
