@@ -54,6 +54,7 @@ class Plan:
     pace: float = 1  # a factor on every rate
     start: Values | None = None  # tensors to begin from
     curvature: Values | None = None  # of the loss that gave those, if they are to be held
+    firmness: float = 1  # a factor on that hold
 
     def augmented(self, plain: Sequence[View]) -> list[View]:
         wide = isinstance(self.proposer, Dense)
@@ -110,7 +111,7 @@ class Tails:
             if not any(members[0] is one for one in loose)
         ]
 
-        hold = settings.hold * _hold_factor(plan.proposer)
+        hold = settings.hold * plan.firmness * _hold_factor(plan.proposer)
 
         def loss_of(batch: Sequence[int], step: int) -> torch.Tensor:
             loss = trainer.loss(examples.drawn(views, batch, seed, step), settings)

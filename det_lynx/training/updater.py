@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 
 from det_lynx.config import LearnConfig, prompt_for
 from det_lynx.data.records import Sample
@@ -24,6 +25,10 @@ from det_lynx.verifier.calibration import Calibration
 from det_lynx.verifier.fitting import continued
 from det_lynx.verifier.naming import SHARPNESS
 
+# A new class moves a dense head further than its curvature can foresee, and the classes that the new images
+# do not show have nothing else to keep them. This is the factor on the hold if they show none.
+UNSEEN_FIRMNESS = 64
+
 
 def updated(
     file: TaskFile,
@@ -40,6 +45,7 @@ def updated(
     if info.verifier or (info.dense and info.dense.verifier):
         say_what_few_boxes_give_away(added, samples)
     info = info.model_copy(update={"sketch": sketch(samples, info.sketch)})
+    unseen = fmean(not any(name in one.shown for one in samples) for name in file.info.classes)
     outputs, samples = _by_output(info.output_classes, samples)
     groups, plain = folds.by_rarest_class(samples, outputs), folds.views_of(samples, info.tiling)
     chosen, tensors = folds.enough(folds.views_of(folds.in_turn(groups), info.tiling), outputs), {}
@@ -62,6 +68,7 @@ def updated(
             pace=pace,
             start=file.section(section),
             curvature=file.section(held),
+            firmness=UNSEEN_FIRMNESS**unseen if section and added else 1,
         )
         values = proposer.finish(tails.train(plan, plain).trainer, len(outputs), info)
         tensors.update(in_section(section, values) | in_section(held, tails.curvature(plan, values, plain)))

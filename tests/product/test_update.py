@@ -49,8 +49,7 @@ def test_a_class_is_added_and_the_old_ones_stay(first, update, squares, tmp_path
     shutil.copy(update.file, other := update.file.with_stem("other"))
     update.model.edit_task("other", rename={"red": "a", "yellow": "b"})
     before, others = update.file.read_bytes(), other.read_bytes()
-    # On a tiny random ViT, a loosely held head gives second boxes, which the verifier passes.
-    settings = {"train.steps": 120} | ({"train.hold": 20} if first[2]["fast"] else {})
+    settings = {"train.steps": 120} | ({"train.hold": 1} if first[1]["dense.enabled"] else {})  # the default
     lesson = update(tiny.make_dataset(tmp_path / "new", ["blue"], seed=1), val=squares, settings=settings)
     assert lesson.applied and aps(lesson, "after")["blue"] > 60
     assert all(
