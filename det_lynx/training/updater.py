@@ -75,57 +75,51 @@ def updated(
         before = tails.started(plan)
         return plan, tails.proposed(plan, chosen, lambda _: before)
 
-    def add_sums(plan: Plan, found: Sequence[HeldOut], *, fast: bool) -> None:
-        if verifier := old[fast].verifier:
-            cropper = Cropper(
-                describer_of(networks, info, fast=fast), plan, folds.places(groups), caches, processes
-            )
-            looked = [worth_a_crop(one.candidates, verifier.calibration.budget) for one in found]
-            verifier = continued(verifier, len(outputs), *cropper.described(found, looked))
-            tensors.update(in_section("dense_verifier" if fast else "verifier", verifier.values()))
+    def add_sums(plan: Plan, found: Sequence[HeldOut], *, fast: bool) -> Calibration | None:
+        if not (verifier := old[fast].verifier):
+            return None
+        describer = describer_of(networks, info, fast=fast)
+        cropper = Cropper(describer, plan, folds.places(groups), caches, processes)
+        looked = [worth_a_crop(one.candidates, verifier.calibration.budget) for one in found]
+        verifier = continued(verifier, len(outputs), *cropper.described(found, looked))
+        tensors.update(in_section("dense_verifier" if fast else "verifier", verifier.values()))
+        # Crops name the old classes better than the tails do, and Faster R-CNN gains nothing by it.
+        if fast or (added and info.dense):
+            return _retrusted(verifier.calibration, adds_a_class=bool(added))
+        return verifier.calibration
 
-    of_base, of_dense = list[HeldOut](), list[HeldOut]()
+    of_base, of_dense, calibrated = list[HeldOut](), list[HeldOut](), dict[str, object]()
     if info.dense:
         plan, of_dense = update(networks.dense(info.dense.size), "dense", "dense_curvature", 1)
-        add_sums(plan, of_dense, fast=True)
+        calibrated["dense"] = info.dense.model_copy(update={"verifier": add_sums(plan, of_dense, fast=True)})
     if info.has_tail:
         plan, of_base = update(networks.proposer, None, "curvature", info.novelty)
     if info.base:
-        add_sums(
-            plan,
-            held_out.blend(of_base, of_dense, info.dense.share if info.dense else 0, outputs),
-            fast=False,
-        )
-    return TaskFile(info, tensors)
+        found = held_out.blend(of_base, of_dense, info.dense.share if info.dense else 0, outputs)
+        calibrated["verifier"] = add_sums(plan, found, fast=False)
+    return TaskFile(info.model_copy(update=calibrated), tensors)
 
 
 def _continued_info(info: TaskInfo, added: Sequence[str], config: LearnConfig) -> TaskInfo:
     if len(info.output_classes) + len(added) > MAX_CLASSES:
         raise LynxError(f"A task holds up to {MAX_CLASSES} classes. Learn the new ones as another task.")
-    usual, dense = (USUAL,) * len(added), info.dense  # no image is held out to choose one on
-    if dense:
-        verifier = _retrusted(dense.verifier, adds_a_class=bool(added))
-        dense = dense.model_copy(update={"thresholds": dense.thresholds + usual, "verifier": verifier})
+    usual = (USUAL,) * len(added)  # no image is held out to choose one on
     changes = {
         "classes": (*info.classes, *added),
         "prompts": (*info.prompts, *(prompt_for(name, config.prompts) for name in added)),
         "thresholds": info.thresholds + usual,
         "outputs": info.outputs and (*info.outputs, *added),
-        # Not for a tail alone: Faster R-CNN gains nothing by it, and its added class can lose.
-        "verifier": _retrusted(info.verifier, adds_a_class=bool(added)) if dense else info.verifier,
-        "dense": dense,
+        "dense": info.dense and info.dense.model_copy(update={"thresholds": info.dense.thresholds + usual}),
     }
     return info.model_copy(update=changes)
 
 
-def _retrusted(calibration: Calibration | None, *, adds_a_class: bool) -> Calibration | None:
+def _retrusted(calibration: Calibration, *, adds_a_class: bool) -> Calibration:
     """The trust was fitted to tails that knew less, and would mute the names that an update teaches.
 
     A tail may never see an added class beside the old ones. The verifier's sums hold them all, so they get
     the say that they have among the classes of separate tasks.
     """
-    if calibration is None:
-        return None
     trust = calibration.trust
     naming = {"naming_proposer": max(trust.naming_proposer, 1.0)}
     if adds_a_class:

@@ -83,13 +83,20 @@ def fit(
 def continued(
     verifier: TaskVerifier, classes: int, candidates: Crops, true: Crops, views: Crops
 ) -> TaskVerifier:
-    """With the sums of further crops, as `fit` takes them. What was chosen by cross-validation stays."""
+    """With the sums of further crops, as `fit` takes them.
+
+    What was chosen by cross-validation stays. The shrinkage is a prior, so the further crops dilute it.
+    """
     crops = Crops(*map(torch.cat, zip(candidates, true, strict=True)))
     statistics = verifier.statistics.with_classes(classes) + _statistics(crops, crops.groups >= 0, classes)
     # A view with no object is what the task should keep quiet on, so it does not become familiar.
     shown = crops.views[(crops.groups >= 0) & (crops.groups < classes)].unique()
+    old_share = float(verifier.statistics.counts.sum() / statistics.counts.sum())
+    shrinkage = max(verifier.calibration.shrinkage * old_share, min(SHRINKAGES))
     return TaskVerifier(
-        verifier.calibration, statistics, verifier.scenes.with_more(views.descriptions[shown, 0])
+        verifier.calibration.model_copy(update={"shrinkage": shrinkage}),
+        statistics,
+        verifier.scenes.with_more(views.descriptions[shown, 0]),
     )
 
 

@@ -87,6 +87,21 @@ def test_an_update_is_heard_by_a_verifier_that_had_no_trust_in_the_names(dense_s
     assert lesson.map50 > max(90, lesson.map50_before + 10)
 
 
+def test_the_crops_keep_their_trust_and_new_ones_dilute_the_shrinkage(dense_settings, squares, tmp_path):
+    model, options = Model(tmp_path / "model", dense_settings), {"name": "warm", "classes": ["red", "yellow"]}
+    model.learn(squares, **options, settings={"train.steps": 10})
+    first = TaskFile.read(path := model.path / "tasks/warm.safetensors")
+    info = first.info.model_dump()
+    info["verifier"]["trust"]["naming_proposer"], info["verifier"]["shrinkage"] = 0.1, 0.6
+    first = TaskFile(first.info.model_validate(info), first.tensors)
+    ModelFolder(model.path).add(first, replace=True)
+    model.learn(squares, **options, update=True, force=True, settings={"train.steps": 1})
+    second = TaskFile.read(path)
+    assert second.info.verifier.trust == first.info.verifier.trust
+    before, after = (one.tensors["verifier.counts"].sum() for one in (first, second))
+    assert after > 1.5 * before and second.info.verifier.shrinkage == pytest.approx(0.6 * before / after)
+
+
 def test_empty_images_silence_a_scene(first, update, squares, tmp_path):
     """Its orange squares are taken for the task's own."""
     random, (folder, kept) = np.random.default_rng(2), (tmp_path / "empty", [])
