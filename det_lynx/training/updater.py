@@ -24,6 +24,7 @@ from det_lynx.training.thresholds import USUAL
 from det_lynx.verifier.calibration import Calibration
 from det_lynx.verifier.fitting import continued
 from det_lynx.verifier.naming import SHARPNESS
+from det_lynx.verifier.scoring import TaskVerifier
 
 # A new class moves a dense head further than its curvature can foresee, and the classes that the new images
 # do not show have nothing else to keep them. This is the factor on the hold if they show none.
@@ -81,12 +82,14 @@ def updated(
         describer = describer_of(networks, info, fast=fast)
         cropper = Cropper(describer, plan, folds.places(groups), caches, processes)
         looked = [worth_a_crop(one.candidates, verifier.calibration.budget) for one in found]
-        verifier = continued(verifier, len(outputs), *cropper.described(found, looked))
-        tensors.update(in_section("dense_verifier" if fast else "verifier", verifier.values()))
-        # Crops name the old classes better than the tails do, and Faster R-CNN gains nothing by it.
-        if fast or (added and info.dense):
-            return _retrusted(verifier.calibration, adds_a_class=bool(added))
-        return verifier.calibration
+        grown = continued(verifier, len(outputs), *cropper.described(found, looked))
+        tensors.update(in_section("dense_verifier" if fast else "verifier", grown.values()))
+        if not info.dense:  # Faster R-CNN gains nothing by another trust, and its added class can lose
+            return grown.calibration
+        # A tail may never see an added class beside the old ones. The sums hold them all.
+        old_share = 0 if added else _objects_in(verifier) / _objects_in(grown)
+        # Crops name the old classes better than the tails do, but pooled patches do not.
+        return _retrusted(grown.calibration, old_share, face_value=fast or bool(added))
 
     of_base, of_dense, calibrated = list[HeldOut](), list[HeldOut](), dict[str, object]()
     if info.dense:
@@ -114,16 +117,22 @@ def _continued_info(info: TaskInfo, added: Sequence[str], config: LearnConfig) -
     return info.model_copy(update=changes)
 
 
-def _retrusted(calibration: Calibration, *, adds_a_class: bool) -> Calibration:
-    """The trust was fitted to tails that knew less, and would mute the names that an update teaches.
+def _objects_in(verifier: TaskVerifier) -> float:
+    return max(float(verifier.statistics.counts[:, :-1].sum()), 1)
 
-    A tail may never see an added class beside the old ones. The verifier's sums hold them all, so they get
-    the say that they have among the classes of separate tasks.
+
+def _retrusted(calibration: Calibration, old_share: float, *, face_value: bool) -> Calibration:
+    """The trust was fitted to sums and tails that knew less, and would mute the names that an update teaches.
+
+    It stands for the `old_share` of the sums. The rest gets the say that sums have among separate tasks.
+    With `face_value`, the tails' names count in full too.
     """
     trust = calibration.trust
-    naming = {"naming_proposer": max(trust.naming_proposer, 1.0)}
-    if adds_a_class:
-        naming["naming_verifier"] = max(trust.naming_verifier, float(SHARPNESS))
+    naming = {
+        "naming_verifier": trust.naming_verifier
+        + (1 - old_share) * max(SHARPNESS - trust.naming_verifier, 0),
+        "naming_proposer": max(trust.naming_proposer, float(face_value)),
+    }
     return calibration.model_copy(update={"trust": trust.model_copy(update=naming)})
 
 

@@ -11,6 +11,7 @@ import torch
 from det_lynx import LynxError, Model
 from det_lynx.store.model_folder import ModelFolder
 from det_lynx.store.task_file import TaskFile
+from det_lynx.verifier.naming import SHARPNESS
 from det_lynx.verifier.scenes import SLOTS, Scenes
 
 NIGHT = (200, 10, 60)
@@ -87,17 +88,19 @@ def test_an_update_is_heard_by_a_verifier_that_had_no_trust_in_the_names(dense_s
     assert lesson.map50 > max(90, lesson.map50_before + 10)
 
 
-def test_the_crops_keep_their_trust_and_new_ones_dilute_the_shrinkage(dense_settings, squares, tmp_path):
+def test_new_crops_dilute_what_was_chosen_for_the_old_ones(dense_settings, squares, tmp_path):
     model, options = Model(tmp_path / "model", dense_settings), {"name": "warm", "classes": ["red", "yellow"]}
     model.learn(squares, **options, settings={"train.steps": 10})
     first = TaskFile.read(path := model.path / "tasks/warm.safetensors")
     info = first.info.model_dump()
-    info["verifier"]["trust"]["naming_proposer"], info["verifier"]["shrinkage"] = 0.1, 0.6
+    info["verifier"]["trust"] |= {"naming_proposer": 0.1, "naming_verifier": 0}
+    info["verifier"]["shrinkage"] = 0.6
     first = TaskFile(first.info.model_validate(info), first.tensors)
     ModelFolder(model.path).add(first, replace=True)
     model.learn(squares, **options, update=True, force=True, settings={"train.steps": 1})
     second = TaskFile.read(path)
-    assert second.info.verifier.trust == first.info.verifier.trust
+    trust = second.info.verifier.trust
+    assert trust.naming_proposer == 0.1 and 0.3 < trust.naming_verifier / SHARPNESS < 0.7
     before, after = (one.tensors["verifier.counts"].sum() for one in (first, second))
     assert after > 1.5 * before and second.info.verifier.shrinkage == pytest.approx(0.6 * before / after)
 
