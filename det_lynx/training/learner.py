@@ -251,15 +251,19 @@ class Learner:
             )
             for share in (1, 0, *BLENDS)
         }
-        best = max(scores, key=lambda share: scores[share] - BLEND_GAIN * (share in BLENDS))
+        # A fold has half of the images, which costs a head that starts from nothing far more than the tail.
+        # So the folds cannot rule the head out. Only a base that knows the classes can.
+        offered = (1, *BLENDS) if base.plan.pace >= schedule.NOVEL else scores
+        best = max(offered, key=lambda share: scores[share] - BLEND_GAIN * (share in BLENDS))
         log.info(
             "%s: on held-out training images, mAP50 is %.1f from the base's tail, %.1f from the dense head "
-            "and %.1f from both, so it runs %s.",
+            "and %.1f from both. It runs %s%s.",
             job.name,
             scores[0],
             scores[1],
             max(scores[share] for share in BLENDS),
             "both" if best in BLENDS else "the dense head" if best else "the tail",
+            ", since a dense head is far better from all of the images" * (scores[0] > scores[best]),
         )
         return best
 

@@ -5,8 +5,9 @@ from collections.abc import Collection
 
 from det_lynx.config import TrainSettings
 
+NOVEL = 0.5  # the novelty from which classes count as new to the base
 # Augmented views cost a trunk pass each, and pay where classes are new to the base and have few boxes.
-AUGMENTED_FROM_NOVELTY, WANTED_BOXES, MOST_VARIANTS, MOST_VIEWS = 0.5, 900, 8, 600
+WANTED_BOXES, MOST_VARIANTS, MOST_VIEWS = 900, 8, 600
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 10, 500, 6000  # for classes that the base knows nothing of
 LEAST_NOVELTY = 0.1
 
@@ -24,7 +25,7 @@ def variants(plain_views: int, boxes_a_class: float, settings: TrainSettings, no
     """How many versions of each view are cached, the plain one among them."""
     if settings.views != "auto":
         return settings.views
-    if novelty < AUGMENTED_FROM_NOVELTY:
+    if novelty < NOVEL:
         return 1
     return max(1, min(math.ceil(WANTED_BOXES / boxes_a_class), MOST_VARIANTS, MOST_VIEWS // plain_views))
 

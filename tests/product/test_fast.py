@@ -82,7 +82,7 @@ def test_the_command_learns_fast_and_refuses_a_setting_of_the_base(lynx, dense_s
 def test_learn_keeps_the_proposer_that_pays_and_says_so(dense_settings, squares, tmp_path, caplog):
     model = Model(tmp_path / "model", dense_settings)
     with caplog.at_level("INFO", "det_lynx"):
-        stalled = {"train.dense_rate": 1e-9, "dense.size": "auto", "train.steps": 40}
+        stalled = {"train.dense_rate": 1e-9, "dense.size": "auto", "train.novelty": 0.49}
         model.learn(squares, name="tail", classes="red", settings=stalled)
         stalled = {"train.novelty": 1e-9}
         model.learn(squares, name="head", classes="blue", settings=stalled)
@@ -90,6 +90,16 @@ def test_learn_keeps_the_proposer_that_pays_and_says_so(dense_settings, squares,
     assert (head.dense.share, tail.dense.share) == (1, 0)
     assert "looks at 64 px" in caplog.text and "runs the tail" in caplog.text
     assert not TaskFile.read(model.path / "tasks/head.safetensors").section(None)
+
+
+def test_weak_folds_do_not_rule_out_the_dense_head_for_classes_new_to_the_base(
+    dense_settings, squares, tmp_path, caplog
+):
+    model = Model(tmp_path / "model", dense_settings | {"train.dense_rate": 1e-9, "train.novelty": 0.5})
+    with caplog.at_level("INFO", "det_lynx"):
+        model.learn(squares, name="new", classes="red")
+    assert 0 < model.tasks()[0].dense.share < 1
+    assert "It runs both" in caplog.text
 
 
 @pytest.mark.parametrize(
