@@ -4,6 +4,7 @@ Shapes: N points, C classes, n true objects, K points of an object.
 """
 
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 
 import torch
 import torch.nn.functional as F
@@ -11,13 +12,14 @@ from torch import Tensor, nn
 
 from det_lynx.config import TrainSettings
 from det_lynx.overlaps import box_iou, paired_iou
-from det_lynx.proposers.dense.head import PATCHES, DenseHead, Points
+from det_lynx.proposers.dense.head import PATCHES, POINTS, DenseHead, Points
 from det_lynx.proposers.protocol import Example, Target
 from det_lynx.tensors import Values, load_rows
 
 # Task-aligned assignment (TOOD), as in YOLOv8. Its power of 6 would leave a coarse grid one point an object.
 POINTS_AN_OBJECT, SCORE_POWER, OVERLAP_POWER = 10, 0.5, 2
 BOX_WEIGHT = 5
+SAME_OBJECT = 0.5  # IoU
 SAMPLED_PATCHES = 16_000  # for each feature's mean and deviation
 FEATURE_DEVIATION = 0.2  # as the projection learns on them
 ADAM_SHARE = 0.3  # of the rate, for the output layers and biases
@@ -29,6 +31,8 @@ class DenseTrainer:
 
     def __init__(self, tail: DenseHead) -> None:
         self.tail = tail
+        self._before: DenseHead | None = None  # the stored head that training starts from
+        self._old_classes = 0
 
     @torch.no_grad()
     def prepare(self, examples: Iterable[Example], count: int) -> None:
@@ -53,7 +57,7 @@ class DenseTrainer:
     def loss(self, batch: Sequence[Example], settings: TrainSettings) -> Tensor:
         points = self.tail(torch.stack([one.features[PATCHES] for one in batch]))
         views = zip(*(part.unbind() for part in points), strict=True)
-        losses = [self._loss(Points(*view), one.target) for view, one in zip(views, batch, strict=True)]
+        losses = [self._loss(Points(*view), one) for view, one in zip(views, batch, strict=True)]
         return torch.stack(losses).sum() * (2 / POINTS_AN_OBJECT)  # an object then weighs about 1
 
     def tensors(self) -> dict[str, Tensor]:
@@ -62,8 +66,11 @@ class DenseTrainer:
     def load(self, values: Values) -> None:
         self.tail.names.bias.data[:] = FURTHER_CLASS_LOGIT
         load_rows(self.tensors(), values)
+        self._before = deepcopy(self.tail).requires_grad_(False)
+        self._old_classes = len(values["names.bias"]) // POINTS**2
 
-    def _loss(self, view: Points, target: Target) -> Tensor:
+    def _loss(self, view: Points, example: Example) -> Tensor:
+        target = example.target
         rows, objects, qualities, counted = _assigned(view, target, self.tail.centres)
         wanted = torch.zeros_like(view.objectness).index_put((rows,), qualities)
         is_object = F.binary_cross_entropy_with_logits(view.objectness, wanted, reduction="none")
@@ -73,7 +80,26 @@ class DenseTrainer:
             is_object = is_object.where(wanted > 0, -(1 - chance).clamp(min=1e-6).log())
         names = F.cross_entropy(view.names[rows], target.classes[objects], reduction="none")
         boxes = 1 - paired_iou(view.boxes[rows], target.boxes[objects])
-        return (is_object * counted).sum() + (qualities * (names + BOX_WEIGHT * boxes)).sum()
+        loss = (is_object * counted).sum() + (qualities * (names + BOX_WEIGHT * boxes)).sum()
+        if self._before and not (labelled := target.labelled[: self._old_classes]).all():
+            before = Points(*(part[0] for part in self._before(example.features[PATCHES][None])))
+            drift = _drift(view, before, ~labelled, target.boxes[~target.ignored])
+            loss = loss + drift.index_fill(0, rows, 0).sum()
+        return loss
+
+
+def _drift(view: Points, before: Points, unlabelled: Tensor, objects: Tensor) -> Tensor:
+    """How far each point (N,) has moved from what the stored head says of the `unlabelled` among its classes.
+
+    No label keeps such a class, and any background would be free to take its name. What the stored head
+    took the labelled `objects` (n, 4) for is not kept.
+    """
+    old = len(unlabelled)
+    wanted = (before.objectness.sigmoid()[:, None] * before.names[:, :old].softmax(dim=1))[:, unlabelled]
+    wanted[(box_iou(objects, before.boxes) > SAME_OBJECT).any(dim=0)] = 0
+    scores = (view.objectness.sigmoid()[:, None] * view.names.softmax(dim=1))[:, :old][:, unlabelled]
+    changes = F.binary_cross_entropy(scores.clamp(1e-7, 1 - 1e-6), wanted, reduction="none").sum(dim=1)
+    return changes + BOX_WEIGHT * wanted.sum(dim=1) * (1 - paired_iou(view.boxes, before.boxes))
 
 
 def _drawn(like: Tensor) -> Tensor:
