@@ -31,11 +31,11 @@ from det_lynx.training.feature_cache import Caches
 from det_lynx.training.held_out import HeldOut
 from det_lynx.training.learnable import check_learnable, count_boxes, say_what_few_boxes_give_away
 from det_lynx.training.processes import Processes
+from det_lynx.training.schedule import BLENDS
 from det_lynx.training.scoring import Scorer
 from det_lynx.training.tails import OnStep, Plan, Tails, Trained
 from det_lynx.verifier.describer import CropDescriber, Describer
 
-BLENDS = (0.25, 0.5, 0.75)  # the dense head's shares that are tried
 BLEND_GAIN = 0.5  # points of mAP50 that a second trunk's pass has to earn
 
 type Label = Callable[[Task], Sequence[Sample]]  # further images, with the boxes that a teacher finds in them

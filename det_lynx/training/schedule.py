@@ -16,6 +16,7 @@ DENSE_PATCHES, DENSE_VARIANTS = 450_000, (2, 12)
 DENSE_EPOCHS, DENSE_STEPS = 20, (500, 4000)
 GRIDS, PATCHES_AN_OBJECT = (16, 24, 32, 40), 2.1  # along a side
 NEAR_GRIDS = (0.74, 1.7)  # another task's pass is shared if its grid is within these shares of the best
+BLENDS = (0.25, 0.5, 0.75)  # the dense head's shares that are tried
 
 UPDATE_EPOCHS, FEWEST_UPDATE_STEPS, UPDATE_VARIANTS = 12, 60, 3
 FEWEST_STEPS_FOR_A_CLASS = 250  # that an update adds

@@ -8,9 +8,11 @@ from det_lynx.config import LearnConfig, prompt_for
 from det_lynx.data.records import Sample
 from det_lynx.data.sketch import sketch
 from det_lynx.errors import LynxError
+from det_lynx.evaluation.intervals import change_interval
 from det_lynx.inference.networks import Networks
 from det_lynx.inference.tasks import Task, describer_of
 from det_lynx.inference.verification import worth_a_crop
+from det_lynx.progress import log
 from det_lynx.proposers.protocol import Proposer
 from det_lynx.store.task_file import MAX_CLASSES, Section, TaskFile, TaskInfo, in_section
 from det_lynx.training import folds, held_out, schedule
@@ -19,6 +21,7 @@ from det_lynx.training.feature_cache import Caches
 from det_lynx.training.held_out import HeldOut
 from det_lynx.training.learnable import say_what_few_boxes_give_away
 from det_lynx.training.processes import Processes
+from det_lynx.training.scoring import Scorer
 from det_lynx.training.tails import Plan, Tails
 from det_lynx.training.thresholds import USUAL
 from det_lynx.verifier.calibration import Calibration
@@ -41,6 +44,8 @@ def updated(
     processes: Processes,
 ) -> TaskFile:
     """The task after `samples`, which label `classes` in full. Any that it lacks are added."""
+    if config.dense.share == "auto":
+        file = _with_a_proven_head(file, networks, Scorer(samples, caches, processes))
     added = [name for name in classes if name not in file.info.classes]
     info, tails = _continued_info(file.info, added, config), Tails(config, caches, processes)
     if info.verifier or (info.dense and info.dense.verifier):
@@ -101,6 +106,22 @@ def updated(
         found = held_out.blend(of_base, of_dense, info.dense.share if info.dense else 0, outputs)
         calibrated["verifier"] = add_sums(plan, found, fast=False)
     return TaskFile(info.model_copy(update=calibrated), tensors)
+
+
+def _with_a_proven_head(file: TaskFile, networks: Networks, scorer: Scorer) -> TaskFile:
+    """A dense head that `learn` left unused gets a share once it clearly helps on images new to the task."""
+    info = file.info
+    if not info.dense or info.dense.share or any("dense.share" in one.settings for one in info.versions):
+        return file
+    dense = info.dense.model_copy(update={"share": schedule.BLENDS[0]})
+    blended = replace(file, info=info.model_copy(update={"dense": dense}))
+    tasks = [replace(Task.load(networks, one), verifier=None, describer=None) for one in (file, blended)]
+    alone, both = (scorer.score([task], f"{info.name}: trying the dense head").task_free for task in tasks)
+    gain = change_interval(scorer.samples, alone, both, info.classes)
+    if not (gain and gain.low > 0):
+        return file
+    log.info("%s: the dense head clearly helps on the new images, so it runs beside the tail.", info.name)
+    return blended
 
 
 def _continued_info(info: TaskInfo, added: Sequence[str], config: LearnConfig) -> TaskInfo:

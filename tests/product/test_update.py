@@ -10,7 +10,7 @@ import torch
 
 from det_lynx import LynxError, Model
 from det_lynx.store.model_folder import ModelFolder
-from det_lynx.store.task_file import TaskFile
+from det_lynx.store.task_file import TaskFile, in_section
 from det_lynx.verifier.naming import SHARPNESS
 from det_lynx.verifier.scenes import SLOTS, Scenes
 
@@ -103,6 +103,33 @@ def test_new_crops_dilute_what_was_chosen_for_the_old_ones(dense_settings, squar
     assert trust.naming_proposer == 0.1 and 0.3 < trust.naming_verifier / SHARPNESS < 0.7
     before, after = (one.tensors["verifier.counts"].sum() for one in (first, second))
     assert after > 1.5 * before and second.info.verifier.shrinkage == pytest.approx(0.6 * before / after)
+
+
+@pytest.fixture(scope="module")
+def good_and_poor(dense_settings, squares, tmp_path_factory):
+    """Two tasks that run the tail alone, as the user asked."""
+    model = Model(tmp_path_factory.mktemp("unused") / "model", dense_settings | {"dense.share": 0})
+    options = {"name": "warm", "classes": ["red", "yellow"], "replace": True}
+    return model.path, {
+        quality: TaskFile.read(model.learn(squares, **options, settings={"train.steps": steps}).path)
+        for quality, steps in (("good", 120), ("poor", 1))
+    }
+
+
+@pytest.mark.parametrize(
+    ("tail", "head", "asked", "share"),
+    [("poor", "good", False, 0.25), ("poor", "good", True, 0), ("good", "poor", False, 0)],
+)
+def test_an_unused_dense_head_runs_once_it_clearly_helps(
+    tail, head, asked, share, good_and_poor, dense_settings, tmp_path
+):
+    model, files = Model(shutil.copytree(good_and_poor[0], tmp_path / "m"), dense_settings), good_and_poor[1]
+    info = files[tail].info if asked else files[tail].info.model_copy(update={"versions": ()})
+    tensors = files[tail].tensors | in_section("dense", files[head].section("dense"))
+    ModelFolder(model.path).add(TaskFile(info, tensors), replace=True)
+    new = tiny.make_dataset(tmp_path / "new", ["red", "yellow"], seed=3)
+    lesson = model.learn(new, name="warm", update=True, force=True, settings={"train.steps": 1})
+    assert TaskFile.read(lesson.path).info.dense.share == share
 
 
 def test_empty_images_silence_a_scene(first, update, squares, tmp_path):
