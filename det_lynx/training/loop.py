@@ -35,6 +35,7 @@ def train(
     steps: int,
     processes: Processes,
     description: str,
+    at_once: int | None = None,
     matrices: Sequence[Tensor] = (),
     weight_decay: float = 0,
     checkpoint: Path | None = None,
@@ -45,7 +46,8 @@ def train(
     A group whose first member is among `matrices` is trained by Muon instead, with `weight_decay`.
 
     `loss_of` takes some of a batch's indices, and the step. Its results for the parts of a batch must add
-    up to the batch's loss, which is what makes several processes equal to one.
+    up to the batch's loss, which is what makes several processes equal to one. It gets at most `at_once`
+    indices at a time, so that memory does not grow with the batch.
     """
     parameters = [parameter for members, _ in groups for parameter in members]
     by_muon, by_adam = list[dict[str, Any]](), list[dict[str, Any]]()
@@ -60,10 +62,13 @@ def train(
         pace = min(1, (step + 1) / WARMUP_STEPS) * (1 + math.cos(math.pi * step / steps)) / 2
         for group in (group for optimizer in optimizers for group in optimizer.param_groups):
             group["lr"] = group["peak"] * pace
-        own = processes.share(batch)
-        loss = loss_of(own, step) if own else parameters[0].sum() * 0
-        gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-        loss = loss.detach()
+        loss, gradients = parameters[0].new_zeros(()), [torch.zeros_like(one) for one in parameters]
+        for part in batched(processes.share(batch), at_once or len(batch)):
+            own = loss_of(part, step)
+            loss += own.detach()
+            parts = torch.autograd.grad(own, parameters, materialize_grads=True)
+            for gradient, added in zip(gradients, parts, strict=True):
+                gradient.add_(added)
         processes.add_up([loss, *gradients])
         if not (loss + torch.nn.utils.get_total_norm(gradients)).isfinite():
             raise LynxError(

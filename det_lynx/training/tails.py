@@ -27,6 +27,7 @@ from det_lynx.training.held_out import HeldOut, map50
 from det_lynx.training.interpolation import SHARES, Interpolation
 from det_lynx.training.processes import Processes
 
+VIEWS_AT_ONCE = 4  # with every block adapted, a view holds 0.7 GB until its backward pass
 STATISTICS_VIEWS = 500  # more would not change a mean or a covariance
 INTERPOLATION_VIEWS = 120  # for time: each share is tried on them
 CURVATURE_VIEWS = 120  # likewise: each is a pass there and back
@@ -128,6 +129,7 @@ class Tails:
             steps=plan.steps,
             processes=self.processes,
             description=f"{plan.name}: {stage}",
+            at_once=max(VIEWS_AT_ONCE, plan.proposer.runtime.batch_size),
             matrices=trainer.matrices(),
             weight_decay=0 if plan.start else WEIGHT_DECAY,
             checkpoint=checkpoint,

@@ -15,6 +15,7 @@ from det_lynx.config import RunConfig
 from det_lynx.config_files import load_config
 from det_lynx.proposers.owlvit.trainer import OwlVitTrainer
 from det_lynx.store.task_file import TaskFile
+from det_lynx.training import tails
 
 ROOT = Path(__file__).parents[2]
 DETECTION_CONFIGS = [*ROOT.glob("configs/*.yaml"), *ROOT.glob("configs/baselines/*.yaml")]
@@ -110,6 +111,26 @@ def test_two_processes_match_one(recipe, tmp_path):
         figures(tmp_path / "one")["task_free"]["map50"], abs=0.5
     )
     assert len(json.loads((tmp_path / "two/coco_truth.json").read_text())["images"]) == 8
+
+
+def test_a_large_batch_runs_in_parts_and_learns_as_the_whole_does(recipe, tmp_path, monkeypatch):
+    sizes, loss = [], OwlVitTrainer.loss
+    monkeypatch.setattr(
+        OwlVitTrainer,
+        "loss",
+        lambda self, batch, settings: sizes.append(len(batch)) or loss(self, batch, settings),
+    )
+    recipe = recipe | {"train.steps": 6, "train.batch_size": 18, "train.folds": 1, "dense.enabled": False}
+    Model.train("demo.yaml", recipe | {"output": tmp_path / "parts"})
+    assert max(sizes) < 18
+    monkeypatch.setattr(tails, "VIEWS_AT_ONCE", 18)
+    Model.train("demo.yaml", recipe | {"output": tmp_path / "whole"})
+    assert max(sizes) == 18
+    parts, whole = (
+        TaskFile.read(tmp_path / run / "model/tasks/task2.safetensors") for run in ("parts", "whole")
+    )
+    for name in (name for name in whole.tensors if name.startswith(("adapted", "queries"))):
+        np.testing.assert_allclose(parts.tensors[name], whole.tensors[name], atol=3e-3)
 
 
 def test_two_processes_evaluate_as_one_does_and_report_once(finished, squares, runtime_arguments, tmp_path):
