@@ -31,12 +31,16 @@ def traced(
     outputs: Sequence[str] | None = None,
     metadata: Mapping[str, str] | None = None,
     compact: bool = False,
+    rewritten: bool = True,
 ) -> bytes:
     """One ONNX file's content. `dynamic` lists each input's axes that may have any length.
 
     With `compact`, large weights are stored in fp16, and the graph still computes in fp32.
+    Without `rewritten`, fusing nodes is left to the runtime, since the exporter's search for patterns takes
+    time in the square of the graph's size.
     """
     from onnx_ir.passes.common import ClearMetadataAndDocStringPass, DeduplicateHashedInitializersPass
+    from onnxscript import optimizer
 
     shapes = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in dynamic) if dynamic else None
     # The exporter reports on its own internals, which is nothing that a user can act on.
@@ -51,9 +55,14 @@ def traced(
             input_names=inputs,
             output_names=outputs,
             opset_version=20,
+            optimize=rewritten,
             verbose=False,
         )
     assert program is not None
+    if not rewritten:
+        optimizer.inline(program.model)
+        optimizer.fold_constants(program.model, onnx_shape_inference=True)
+        optimizer.optimize(program.model, num_iterations=0)  # only its last passes, which drop repeated nodes
     ClearMetadataAndDocStringPass()(program.model)  # it notes each node's stack trace, with the user's paths
     DeduplicateHashedInitializersPass()(program.model)  # one network may run at several sizes
     if compact:

@@ -105,6 +105,7 @@ def export(pipeline: Pipeline, out: Path, threshold: float | None, size: Size | 
         outputs=["boxes", "scores", "classes"],
         metadata={"classes": json.dumps(pipeline.classes)},
         compact=all(isinstance(source, Dense) for source in pipeline.needs),
+        rewritten=False,
     )
     write_atomically(out, graph)
     return size
