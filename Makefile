@@ -8,7 +8,7 @@ DETECTRON2 := .venv-detectron2
 WITH_FASTER_RCNN := tests/proposers tests/training $(patsubst %,tests/product/test_%.py,manual provenance stored_models update)
 # The tests' networks are tiny, so a process for each core is faster than threads.
 EACH_CORE := OMP_NUM_THREADS=1
-SHARED := --numprocesses auto --maxprocesses 4 --dist loadfile
+SHARED := --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: setup demo test accuracy lint page check-page
 

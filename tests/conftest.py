@@ -24,6 +24,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "detectron2" in item.fixturenames or "faster_rcnn" in item.name.replace("-", "_"):
             item.add_marker(pytest.mark.detectron2)
+    # The slow folders go first, so that no process is left with a long file after the others have ended.
+    items.sort(key=lambda item: item.path.parent.name not in ("product", "training"))
 
 
 @pytest.fixture(scope="session", autouse=True)
